@@ -1,0 +1,1 @@
+"""Options, and reading them from files."""

@@ -1,0 +1,140 @@
+"""A process's whole configuration, read and checked at once."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from oslo_config import cfg
+
+from scheduler_daemon.conf import names
+from scheduler_daemon.conf.ini import Entry, read_entries, tidy_value
+from scheduler_daemon.conf.registration import DEFAULT, LIBRARY_DEFAULTS, known_options, list_opts, section_of
+from scheduler_daemon.conf.settings import Settings
+from scheduler_daemon.formats import typed
+from scheduler_daemon.model.errors import InvalidInput
+
+DEFAULT_FILE = Path("/etc/scheduler-daemon/scheduler-daemon.conf")
+
+Overrides = Mapping[str, Mapping[str, object]]
+
+
+class Config:
+    """Options from `files`, then from the `*.conf` files in `dirs`, then from `overrides`; later ones win.
+
+    `overrides` maps sections to options, as in `{"store": {"key_prefix": "lab"}}`. With no argument at all,
+    the default file is read if it exists.
+    """
+
+    def __init__(
+        self,
+        files: Iterable[str | Path] = (),
+        dirs: Iterable[str | Path] = (),
+        overrides: Overrides | None = None,
+    ) -> None:
+        self._sources = (list(files), list(dirs), overrides or {})
+        self._renamed: list[str] = []
+        self._entries = self._merge(self._read(*self._sources))
+        self.oslo = cfg.ConfigOpts()
+        self._copy_into(self.oslo)
+        for section, options in known_options().items():
+            self.oslo.register_opts(options.values(), group=None if section == DEFAULT else section)
+        for (section, key), default in LIBRARY_DEFAULTS.items():
+            self.oslo.set_default(key, default, None if section == DEFAULT else section)
+        self.settings = self._check()
+
+    def reread(self) -> "Config":
+        return Config(*self._sources)
+
+    def warnings(self) -> list[str]:
+        """Options under old or unknown names. Ask after plugins have loaded, so that theirs are known."""
+        unknown = (entries[-1] for entries in self._entries.values() if entries[-1].option is None)
+        return [*self._renamed, *filter(None, map(names.complaint_about, unknown))]
+
+    def make_global(self) -> None:
+        """Put these values in the global CONF, where plugins written for Nova read their options."""
+        self._copy_into(cfg.CONF)
+
+    def _copy_into(self, conf: cfg.ConfigOpts) -> None:
+        sections: dict[str, dict[str, list[str]]] = {}
+        for (section, key), entries in self._entries.items():
+            sections.setdefault(section, {})[key] = [self._expanded(entry.value) for entry in entries]
+        conf([], default_config_files=[], default_config_dirs=[])
+        # oslo.config has no public way to take values that were parsed elsewhere.
+        conf._namespace._add_parsed_config_file("configuration", sections, sections)  # type: ignore[union-attr]
+        conf._ConfigOpts__cache.clear()
+
+    def _expanded(self, value: str) -> str:
+        """Fill in `$name` where it names another service's option, which oslo.config does not know here."""
+
+        def fill(match: re.Match[str]) -> str:
+            entries = self._entries.get((DEFAULT, match[1] or match[2]))
+            return entries[-1].value if entries and entries[-1].option is None else match[0]
+
+        return re.sub(r"\$\$|\\\$|\$(\w+)|\$\{(\w+)\}", fill, value)
+
+    @staticmethod
+    def _read(files: list[str | Path], dirs: list[str | Path], overrides: Overrides) -> list[Entry]:
+        paths = list(files) if files or dirs or overrides else [DEFAULT_FILE] * DEFAULT_FILE.exists()
+        for directory in map(Path, dirs):
+            if not directory.is_dir():
+                raise InvalidInput(f"{directory}: not a directory")
+            paths += sorted(directory.glob("*.conf"))
+        entries = [entry for path in paths for entry in read_entries(path)]
+        for section, options in overrides.items():
+            for key, value in options.items():
+                text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+                entries.append(
+                    Entry(section, key, "" if value is None else text.replace("$", "$$"), "overrides")
+                )
+        return entries
+
+    def _merge(self, entries: list[Entry]) -> dict[tuple[str, str], list[Entry]]:
+        old, current = [], []
+        for entry in entries:
+            if renamed := names.with_current_name(entry):
+                self._renamed.append(f"{entry} is an old name; use [{renamed.section}] {renamed.key}")
+                old.append(renamed)
+            else:
+                current.append(entry)
+        merged: dict[tuple[str, str], list[Entry]] = {}
+        for entry in [*old, *current]:  # today's name wins, wherever it stands
+            entry.value = tidy_value(entry)
+            if entry.value or entry.option is None or isinstance(entry.option, cfg.ListOpt | cfg.MultiStrOpt):
+                merged.setdefault((entry.section, entry.key), []).append(entry)
+            else:
+                merged.pop((entry.section, entry.key), None)  # `name =` asks for the default
+        return merged
+
+    def _check(self) -> Settings:
+        # oslo.config checks a value only when it is first read.
+        values = {
+            section: {key: self._value(section, key) for key in options}
+            for section, options in known_options().items()
+        }
+        ours = dict(list_opts())
+        data = {
+            field: {option.dest: values[section_of(field)][option.dest] for option in ours[section_of(field)]}
+            for field in Settings.__struct_fields__
+        }
+        paths = data["filter_scheduler"]["available_filters"]
+        data["filter_scheduler"]["available_filters"] = re.findall(r"[^,\s]+", ",".join(paths))
+        try:
+            return typed.parse(data, Settings)
+        except typed.FieldError as error:
+            section, key = map(str, error.place[:2])
+            raise InvalidInput(f"{self._name(section_of(section), key)}: {error.problem}") from None
+
+    def _value(self, section: str, key: str) -> Any:
+        try:
+            return self.oslo[key] if section == DEFAULT else self.oslo[section][key]
+        except (cfg.NoSuchOptError, cfg.TemplateSubstitutionError, RecursionError):
+            problem = "holds a $ that names no option; write $$ for a dollar sign"
+        except (cfg.Error, ValueError) as error:
+            secret = known_options()[section][key].secret
+            problem = "is not valid" if secret else str(error).partition(" is not valid: ")[2]
+        raise InvalidInput(f"{self._name(section, key)}: {problem}")
+
+    def _name(self, section: str, key: str) -> str:
+        entries = self._entries.get((section, key))
+        return str(entries[-1]) if entries else f"[{section}] {key}"

@@ -1,0 +1,1 @@
+"""Nova's wire objects and users' files, to and from the model."""

@@ -1,0 +1,116 @@
+"""Fleet files, to and from a snapshot."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from scheduler_daemon.formats.documents import read_document
+from scheduler_daemon.formats.typed import FieldError, Place
+from scheduler_daemon.model.fields import MAX_INSTANCES
+from scheduler_daemon.model.node import Aggregate, Instance, Node
+from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
+
+FORMAT = 1
+MAX_NODES = 1_000_000
+
+_Count = Annotated[int, Meta(ge=1, le=MAX_NODES, description=f"a whole number from 1 to {MAX_NODES}")]
+_Format = Annotated[int, Meta(ge=1, le=FORMAT, description=f"{FORMAT}, the newest that this release reads")]
+
+
+class _ListedInstance(Instance, frozen=True, gc=False):
+    pending: bool = False
+
+    def plain(self) -> Instance:
+        return Instance(*msgspec.structs.astuple(self)[:-1])
+
+
+class _Host(Node, frozen=True, kw_only=True):
+    instances: Annotated[list[_ListedInstance], Meta(max_length=MAX_INSTANCES)] = []  # type: ignore[assignment]  # noqa: RUF012
+    count: _Count | None = None
+    disabled: bool = False
+    forced_down: bool = False
+    agent: bool = False
+    down: bool = False
+
+    def __post_init__(self) -> None:
+        """Names may still hold {n} here, so nothing is derived from them yet."""
+
+
+class _FleetFile(Struct):
+    format: _Format = FORMAT
+    aggregates: list[Aggregate] = []
+    hosts: list[_Host] = []
+
+
+def read_fleet_file(path: str | Path) -> FleetSnapshot:
+    """Read and check a whole fleet file, JSON or YAML."""
+    document = read_document(path)
+    file = document.parse(_FleetFile)
+    with document.naming_the_place():
+        if sum(host.count or 1 for host in file.hosts) > MAX_NODES:
+            raise FieldError(("hosts",), f"more than {MAX_NODES} nodes")
+        seen: dict[tuple[str, str], Place] = {}
+        for index, aggregate in enumerate(file.aggregates):
+            _note(seen, ("aggregates", index), "aggregate", aggregate.name)
+            _note(seen, ("aggregates", index), "aggregate uuid", aggregate.uuid)
+        nodes = []
+        for index, host in enumerate(file.hosts):
+            for entry in _expand(host, ("hosts", index)):
+                _note(seen, ("hosts", index), "node", entry.report.node)
+                _note(seen, ("hosts", index), "node uuid", entry.report.uuid)
+                for instance in entry.pending:
+                    _note(seen, ("hosts", index), "pending instance", instance.uuid)
+                nodes.append(entry)
+    return FleetSnapshot(nodes, file.aggregates)
+
+
+def _note(seen: dict[tuple[str, str], Place], place: Place, what: str, value: str) -> None:
+    if earlier := seen.get((what, value)):
+        raise FieldError(place, f"{what} {value!r} is already used by {earlier[0]}[{earlier[1]}]")
+    seen[what, value] = place
+
+
+def _expand(host: _Host, place: Place) -> Iterator[NodeEntry]:
+    values = {name: getattr(host, name) for name in Node.__struct_fields__}
+    values["instances"] = [instance.plain() for instance in host.instances if not instance.pending]
+    pending = [instance.plain() for instance in host.instances if instance.pending]
+    if host.count and host.count > 1:
+        if "{n}" not in (host.node or host.host):
+            raise FieldError((*place, "count"), f"needs {{n}} in {'node' if host.node else 'host'}")
+        if host.uuid or host.instances:
+            raise FieldError(
+                (*place, "count"), "nodes cannot share a uuid or instances; list them one by one"
+            )
+    for number in range(1, (host.count or 1) + 1):
+        if host.count:
+            values["host"] = host.host.replace("{n}", str(number))
+            values["node"] = host.node.replace("{n}", str(number))
+        try:
+            node = Node(**values)
+        except ValueError as error:
+            raise FieldError((*place, "instances"), str(error)) from None
+        yield NodeEntry(node, pending, host.disabled, host.forced_down, host.agent, host.down)
+
+
+def fleet_file_data(snapshot: FleetSnapshot) -> dict[str, Any]:
+    """A snapshot as the plain data of a fleet file."""
+    return {
+        "format": FORMAT,
+        "aggregates": [
+            {"name": item.name, "uuid": item.uuid, "metadata": item.metadata, "hosts": list(item.hosts)}
+            for item in snapshot.aggregates
+        ],
+        "hosts": [_host_data(entry) for entry in snapshot.nodes],
+    }
+
+
+def _host_data(entry: NodeEntry) -> dict[str, Any]:
+    data: dict[str, Any] = msgspec.to_builtins(entry.report, str_keys=True)
+    pending = [{**msgspec.to_builtins(instance), "pending": True} for instance in entry.pending]
+    instances = [*data.pop("instances", []), *pending]
+    marks = {name: True for name in ("agent", "down") if getattr(entry, name)}
+    flags = {"disabled": entry.disabled, "forced_down": entry.forced_down, **marks}
+    return {**data, "cell": entry.report.cell, **flags, "instances": instances}

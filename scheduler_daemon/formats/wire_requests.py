@@ -1,0 +1,166 @@
+"""The arguments of the RPC methods, to and from the model."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from scheduler_daemon.formats import typed
+from scheduler_daemon.formats.image_properties import with_current_names
+from scheduler_daemon.formats.nova_objects import unwrap, wrap
+from scheduler_daemon.formats.typed import FieldError, Place
+from scheduler_daemon.model.errors import InvalidRequest
+from scheduler_daemon.model.node import Aggregate
+from scheduler_daemon.model.request import (
+    Destination,
+    InstanceUuids,
+    RequestSpec,
+    Retry,
+    SelectCall,
+    ServerGroup,
+)
+
+T = TypeVar("T")
+
+
+class _ReplyShape(Struct):
+    instance_uuids: InstanceUuids | None = None
+    return_objects: bool = False
+    return_alternates: bool = False
+
+
+class _LegacySpec(Struct):
+    instance_type: dict[str, Any]
+    instance_properties: dict[str, Any] = {}
+    image: dict[str, Any] = {}
+    num_instances: Any = 1
+
+
+@contextmanager
+def as_invalid_request() -> Iterator[None]:
+    try:
+        yield
+    except FieldError as error:
+        raise InvalidRequest(f"Invalid request: {error}") from None
+
+
+def parse_argument(args: Mapping[str, Any], name: str, kind: type[T]) -> T:
+    return typed.parse(unwrap(args.get(name), (name,)), kind, (name,))
+
+
+def parse_select_call(args: Mapping[str, Any]) -> SelectCall:
+    """The arguments of `select_destinations` at any version from 4.0."""
+    shape = typed.parse({key: args.get(key) for key in _ReplyShape.__struct_fields__}, _ReplyShape)
+    legacy = args.get("spec_obj") is None and args.get("request_spec") is not None
+    spec = _parse_legacy_spec(args) if legacy else parse_spec(args)
+    alternates = shape.return_objects and shape.return_alternates
+    try:
+        return SelectCall(spec, shape.instance_uuids, shape.return_objects, alternates)
+    except ValueError as error:
+        raise FieldError((), str(error)) from None
+
+
+def parse_spec(args: Mapping[str, Any]) -> RequestSpec:
+    return _spec(unwrap(args.get("spec_obj"), ("spec_obj",)), ("spec_obj",))
+
+
+def parse_aggregates(args: Mapping[str, Any], name: str) -> list[Aggregate]:
+    """Nova sends one aggregate or a list of them."""
+    data = unwrap(args.get(name), (name,))
+    return typed.parse(data if isinstance(data, list) else [data], list[Aggregate], (name,))
+
+
+def _spec(data: Any, place: Place) -> RequestSpec:
+    if isinstance(data, dict):
+        if isinstance(group := data.get("instance_group"), dict):
+            data["instance_group"] = _group(group)
+        if isinstance(pci := data.get("pci_requests"), dict):
+            data["pci_requests"] = pci.get("requests", [])
+        if isinstance(groups := data.get("security_groups"), list):
+            data["security_groups"] = [
+                item.get("uuid", item.get("name", "")) if isinstance(item, dict) else item for item in groups
+            ]
+    return typed.parse(data, RequestSpec, place)
+
+
+def _group(data: dict[str, Any]) -> dict[str, Any]:
+    if "policy" not in data and isinstance(policies := data.get("policies"), list) and policies:
+        data["policy"] = policies[0]
+    if isinstance(rules := data.get("_rules", data.get("rules")), dict):
+        # Nova sends the numbers in a group's rules as text.
+        data["rules"] = {
+            key: typed.Unquoted(value) if isinstance(value, str) else value for key, value in rules.items()
+        }
+    return data
+
+
+def _parse_legacy_spec(args: Mapping[str, Any]) -> RequestSpec:
+    old = parse_argument(args, "request_spec", _LegacySpec)
+    properties = parse_argument({"filter_properties": {}} | _given(args), "filter_properties", dict[str, Any])
+    instance = old.instance_properties
+    data = {
+        "flavor": old.instance_type,
+        "image": {**old.image, "properties": with_current_names(old.image.get("properties"))},
+        "num_instances": old.num_instances,
+        "instance_uuid": instance.get("uuid"),
+    }
+    for key in ("project_id", "user_id", "availability_zone", "numa_topology", "pci_requests"):
+        data[key] = instance.get(key)
+    for key in ("ignore_hosts", "force_hosts", "force_nodes", "scheduler_hints", "requested_destination"):
+        data[key] = properties.get(key)
+    data["instance_group"] = properties.get("instance_group")
+    if properties.get("group_updated") is True:
+        keys = ("policies", "hosts", "members", "uuid")
+        data["instance_group"] = {key: properties.get(f"group_{key}") for key in keys}
+    if retry := properties.get("retry"):
+        place = ("filter_properties", "retry")
+        retry = typed.parse(retry, dict[str, Any], place)
+        tried = typed.parse(retry.get("hosts", []), list[list[str]], (*place, "hosts"))
+        nodes = [dict(zip(("host", "hypervisor_hostname"), pair, strict=False)) for pair in tried]
+        data["retry"] = {**retry, "hosts": nodes}
+    return _spec(_given(data), ("request_spec",))
+
+
+def _given(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in data.items() if value is not None}
+
+
+def spec_object(spec: RequestSpec) -> dict[str, Any]:
+    """A spec as Nova's conductor would send it."""
+    data: dict[str, Any] = msgspec.to_builtins(spec)
+    image = {**data["image"], "properties": wrap("ImageMetaProps", "1.44", spec.image.properties)}
+    devices = [wrap("InstancePCIRequest", "1.4", request) for request in spec.pci_requests]
+    security_groups = [wrap("SecurityGroup", "1.2", {"name": name}) for name in spec.security_groups]
+    data |= {
+        "flavor": wrap("Flavor", "1.2", data["flavor"]),
+        "image": wrap("ImageMeta", "1.8", image),
+        "instance_group": spec.instance_group and _group_object(spec.instance_group),
+        "requested_destination": spec.requested_destination
+        and _destination_object(spec.requested_destination),
+        "retry": spec.retry and _retry_object(spec.retry),
+        "request_level_params": wrap("RequestLevelParams", "1.1", data["request_level_params"]),
+        "pci_requests": wrap("InstancePCIRequests", "1.1", {"requests": devices}),
+        "security_groups": wrap("SecurityGroupList", "1.1", {"objects": security_groups}),
+    }
+    return wrap("RequestSpec", "1.15", data)
+
+
+def _group_object(group: ServerGroup) -> dict[str, Any]:
+    data = _given(msgspec.to_builtins(group))
+    rules = {key: str(value) for key, value in data.pop("rules").items()}
+    return wrap("InstanceGroup", "1.11", {**data, "policies": group.policies, "_rules": rules})
+
+
+def _destination_object(destination: Destination) -> dict[str, Any]:
+    data = msgspec.to_builtins(destination)
+    if destination.cell:
+        data["cell"] = wrap("CellMapping", "1.1", data["cell"])
+    return wrap("Destination", "1.4", data)
+
+
+def _retry_object(retry: Retry) -> dict[str, Any]:
+    nodes = [wrap("ComputeNode", "1.19", msgspec.to_builtins(node)) for node in retry.hosts]
+    hosts = wrap("ComputeNodeList", "1.17", {"objects": nodes})
+    return wrap("SchedulerRetries", "1.1", {"num_attempts": retry.num_attempts, "hosts": hosts})

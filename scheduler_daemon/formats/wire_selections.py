@@ -1,0 +1,60 @@
+"""The reply to `select_destinations`, to and from the model."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from scheduler_daemon.formats.nova_objects import unwrap, wrap_changed
+from scheduler_daemon.model.selection import Selection
+
+PLACEMENT_VERSION = "1.36"  # at which a conductor replays an allocation_request
+LIMIT_NAMES = ("vcpu", "memory_mb", "disk_gb")
+
+
+def reply_data(selections: Sequence[Sequence[Selection]], *, as_objects: bool) -> list[Any]:
+    if as_objects:
+        return [[_selection_object(selection) for selection in choices] for choices in selections]
+    primaries = (choices[0] for choices in selections)
+    return [{"host": each.host, "nodename": each.node, "limits": each.limits} for each in primaries]
+
+
+def _selection_object(selection: Selection) -> dict[str, Any]:
+    allocation = None
+    if selection.resources is not None:
+        allocation = {
+            "allocations": {selection.node_uuid: {"resources": dict(sorted(selection.resources.items()))}},
+            "mappings": {"": [selection.node_uuid]},
+        }
+    limits = {"numa_topology": None, **{name: selection.limits.get(name) for name in LIMIT_NAMES}}
+    data = {
+        "compute_node_uuid": selection.node_uuid,
+        "service_host": selection.host,
+        "nodename": selection.node,
+        "cell_uuid": selection.cell,
+        "limits": wrap_changed("SchedulerLimits", "1.0", limits),
+        "allocation_request": json.dumps(allocation),
+        "allocation_request_version": PLACEMENT_VERSION if allocation else None,
+        "availability_zone": selection.availability_zone,
+    }
+    return wrap_changed("Selection", "1.1", data)
+
+
+def parse_reply(reply: Any) -> list[list[Selection]]:
+    return [[_selection(data) for data in choices] for choices in unwrap(reply, ("selections",))]
+
+
+def _selection(data: dict[str, Any]) -> Selection:
+    allocation = json.loads(data.get("allocation_request", "null"))
+    resources: dict[str, int] = {}
+    for provider in allocation["allocations"].values() if allocation else ():
+        for name, amount in provider["resources"].items():
+            resources[name] = resources.get(name, 0) + amount
+    return Selection(
+        host=data["service_host"],
+        node=data["nodename"],
+        node_uuid=data["compute_node_uuid"],
+        cell=data["cell_uuid"],
+        availability_zone=data.get("availability_zone"),
+        resources=resources if allocation else None,
+        limits={name: limit for name, limit in data.get("limits", {}).items() if name in LIMIT_NAMES},
+    )

@@ -1,0 +1,1 @@
+"""Typed requests, reports, selections and errors."""

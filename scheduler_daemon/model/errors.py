@@ -1,0 +1,57 @@
+"""Every error that the scheduler raises on purpose."""
+
+from collections.abc import Mapping
+
+
+class SchedulerError(Exception):
+    """The text is written for a person; a command that fails with it exits with `exit_status`."""
+
+    exit_status = 1
+
+
+class NoValidHost(SchedulerError):
+    """An up-to-date fleet had no room. `rejections` counts hosts by rule, and does not cross the wire."""
+
+    def __init__(self, message: str, rejections: Mapping[str, int] | None = None) -> None:
+        super().__init__(message)
+        self.rejections = dict(rejections or {})
+
+
+class RequestSuperseded(SchedulerError):
+    """A request arrived again after a later one had replaced its claim."""
+
+
+class NodeTakenOver(SchedulerError):
+    """Another agent reports this node."""
+
+
+class InvalidInput(SchedulerError):
+    """A file, an option, a report or an argument is wrong."""
+
+    exit_status = 2
+
+
+class InvalidRequest(InvalidInput):
+    """A request is malformed or contradicts itself. Nothing was claimed."""
+
+
+class UnsupportedRequest(InvalidRequest):
+    """A request needs something that this scheduler cannot check."""
+
+
+class PluginError(SchedulerError):
+    """A filter, weigher, driver or host manager raised. The text names it; nothing was claimed."""
+
+    exit_status = 2
+
+
+class SchedulerBusy(SchedulerError):
+    """The request ran out of time while others won the hosts it chose. Try again."""
+
+    exit_status = 3
+
+
+class SchedulerUnavailable(SchedulerError):
+    """Redis, the broker or the daemon cannot serve now. Try again."""
+
+    exit_status = 3

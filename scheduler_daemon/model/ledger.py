@@ -1,0 +1,62 @@
+"""The records that the engine and the store's scripts exchange."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from scheduler_daemon.model.node import Instance
+
+# The pool that counts a node's instances. Resource classes are in capitals, so it meets none of them.
+INSTANCE_POOL = "instances"
+
+
+class NodeState(Struct, frozen=True, kw_only=True):
+    """A node's totals and flags, which only the scripts write."""
+
+    shape: str = ""  # changes with the inventory, traits and capabilities
+    up: bool = True
+    agent: bool = False
+    disabled: bool = False
+    forced_down: bool = False
+    reported: dict[str, int] = {}
+    pending: dict[str, int] = {}  # what claims hold beyond what is reported
+    claims: int = 0
+
+
+class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
+    node: str
+    instance: Instance
+    digest: str = ""  # of the request that made it
+
+
+class Placement(Struct, frozen=True, omit_defaults=True):
+    """One instance of a plan, with what must still hold on its node."""
+
+    node: str
+    instance: Instance
+    shape: str = ""
+    limits: dict[str, int] = {}  # by pool
+    renews: bool = False  # the same request already holds this claim
+
+
+class GroupGuard(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A hard policy: at most `most` members on a host, or with no `most`, all on the group's hosts."""
+
+    uuid: str | None = None
+    members: list[str] = []
+    hosts: list[str] = []
+    most: int | None = None
+
+
+class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    placements: list[Placement]
+    aggregates_version: str
+    group: GroupGuard | None = None
+
+
+class Whereabouts(Struct, frozen=True):
+    """What the store says of the instances that one request mentions."""
+
+    reported: Mapping[str, Sequence[str]] = {}  # instance to the nodes that list it
+    members: Sequence[str] = ()  # claimed or reported under the group's UUID
+    settled: Mapping[str, str] = {}  # this request's ended claims: the node that confirmed, or ""

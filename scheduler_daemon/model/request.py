@@ -1,0 +1,226 @@
+"""What a conductor asks for. The names are those of Nova's RequestSpec."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+from msgspec.structs import force_setattr
+
+from scheduler_daemon.model.fields import (
+    MAX_INSTANCES,
+    Amount,
+    InstanceCount,
+    Label,
+    Name,
+    Positive,
+    Reading,
+    Signed,
+    Symbol,
+    Uuid,
+)
+from scheduler_daemon.model.node import Instance, require_distinct
+
+GroupPolicy = Literal["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]
+InstanceUuids = Annotated[list[Uuid], Meta(min_length=1, max_length=MAX_INSTANCES)]
+
+
+class Flavor(Struct, frozen=True, kw_only=True):
+    name: Label = ""
+    vcpus: Amount
+    memory_mb: Amount
+    root_gb: Amount = 0
+    ephemeral_gb: Amount = 0
+    swap: Amount = 0
+    extra_specs: dict[str, str] = {}
+    # The rest decides nothing; plugins and notifications see it.
+    id: Signed = 0
+    flavorid: Label = ""
+    rxtx_factor: Reading = 1.0
+    vcpu_weight: Signed = 0
+    disabled: bool = False
+    is_public: bool = True
+    projects: list[str] = []
+    description: str | None = None
+    created_at: str | None = None
+    updated_at: str | None = None
+    deleted_at: str | None = None
+    deleted: bool = False
+
+
+class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An image's metadata, less `direct_url`, which can hold a store's password."""
+
+    id: str | None = None
+    name: str | None = None
+    disk_format: str | None = None
+    properties: dict[str, Any] = {}
+    status: str | None = None
+    visibility: str | None = None
+    protected: bool | None = None
+    checksum: str | None = None
+    owner: str | None = None
+    size: int | None = None
+    virtual_size: int | None = None
+    container_format: str | None = None
+    created_at: str | None = None
+    updated_at: str | None = None
+    tags: list[str] | None = None
+    min_ram: int | None = None
+    min_disk: int | None = None
+
+    def text_properties(self) -> dict[str, str]:
+        """The properties as a node reports them for an instance of this image."""
+        return {key: str(value) for key, value in self.properties.items()}
+
+
+class GroupRules(Struct, frozen=True, omit_defaults=True):
+    max_server_per_host: Positive | None = None
+
+
+class ServerGroup(Struct, frozen=True, kw_only=True):
+    """Its members are those listed here, and those claimed or reported under its `uuid`."""
+
+    policy: GroupPolicy
+    uuid: Uuid | None = None
+    rules: GroupRules = field(default_factory=GroupRules)
+    members: list[Uuid] = []
+    hosts: list[Name] = []
+    name: str | None = None
+    project_id: str | None = None
+    user_id: str | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "uuid", self.uuid and self.uuid.lower())
+        force_setattr(self, "members", [member.lower() for member in self.members])
+
+    @property
+    def policies(self) -> list[str]:
+        return [self.policy]
+
+    @property
+    def most_on_a_host(self) -> int:
+        """Under anti-affinity."""
+        return self.rules.max_server_per_host or 1
+
+
+class Cell(Struct, frozen=True, kw_only=True):
+    """A cell, less the connection URLs that Nova sends with it."""
+
+    uuid: Uuid
+    name: str | None = None
+    disabled: bool = False
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "uuid", self.uuid.lower())
+
+
+class Destination(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where the instance must go. Unlike a forced host, it still faces the filters."""
+
+    host: Label | None = None
+    node: Label | None = None
+    cell: Cell | None = None
+    allow_cross_cell_move: bool = False
+    aggregates: list[str] = []  # each item is UUIDs joined by commas; a host needs one from each item
+    forbidden_aggregates: list[str] = []
+
+
+class TriedNode(Struct, frozen=True, kw_only=True):
+    host: str | None = None
+    hypervisor_hostname: str | None = None
+
+
+class Retry(Struct, frozen=True, kw_only=True):
+    num_attempts: Amount = 0
+    hosts: list[TriedNode] = []
+
+
+class RequestLevelParams(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    root_required: list[Symbol] = []
+    root_forbidden: list[Symbol] = []
+    same_subtree: list[list[str]] = []
+
+
+class RequestSpec(Struct, frozen=True, kw_only=True):
+    flavor: Flavor
+    image: Image = field(default_factory=Image)
+    instance_uuid: Uuid | None = None
+    num_instances: InstanceCount = 1
+    project_id: Label | None = None
+    user_id: Label | None = None
+    availability_zone: Label | None = None
+    instance_group: ServerGroup | None = None
+    scheduler_hints: dict[str, list[str]] = {}
+    ignore_hosts: list[Name] = []
+    force_hosts: list[Name] = []
+    force_nodes: list[Name] = []
+    requested_destination: Destination | None = None
+    retry: Retry | None = None
+    is_bfv: bool = False
+    request_level_params: RequestLevelParams = field(default_factory=RequestLevelParams)
+    security_groups: list[str] = []
+    numa_topology: dict[str, Any] | None = None
+    pci_requests: list[dict[str, Any]] = []
+    requested_resources: list[dict[str, Any]] = []
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "instance_uuid", self.instance_uuid and self.instance_uuid.lower())
+
+    def get_scheduler_hint(self, hint_name: str, default: Any = None) -> Any:
+        """A hint's one value, or a list if it has several."""
+        values = self.scheduler_hints.get(hint_name)
+        if values is None:
+            return default
+        return values[0] if len(values) == 1 else list(values)
+
+    def instance(self, uuid: str, resources: Mapping[str, int]) -> Instance:
+        """An instance of this spec, as a claim holds it and as its host should report it."""
+        return Instance(
+            uuid, dict(resources), self.group_uuid, self.flavor.name, self.image.text_properties()
+        )
+
+    @property
+    def group_uuid(self) -> str | None:
+        return self.instance_group.uuid if self.instance_group else None
+
+    @property
+    def is_rebuild(self) -> bool:
+        return self.scheduler_hints.get("_nova_check_type") == ["rebuild"]
+
+    @property
+    def skips_filters(self) -> bool:
+        forced = bool(self.force_hosts or self.force_nodes)
+        return forced and not self.scheduler_hints.get("_nova_check_type")
+
+
+class SelectCall(Struct, frozen=True):
+    """The arguments of `select_destinations`. Without `instance_uuids` it claims nothing."""
+
+    spec: RequestSpec
+    instance_uuids: InstanceUuids | None = None
+    return_objects: bool = True
+    return_alternates: bool = True
+
+    def __post_init__(self) -> None:
+        if self.instance_uuids:
+            force_setattr(self, "instance_uuids", [uuid.lower() for uuid in self.instance_uuids])
+            require_distinct("instance_uuids:", self.instance_uuids)
+
+    @property
+    def claims(self) -> bool:
+        return self.instance_uuids is not None and not self.spec.is_rebuild
+
+    @property
+    def instances(self) -> list[str]:
+        """One identifier for each instance to place; made up where the call names none."""
+        if self.instance_uuids is not None:
+            return self.instance_uuids
+        unnamed = [f"unnamed-{number}" for number in range(self.spec.num_instances)]
+        return [self.spec.instance_uuid or unnamed[0], *unnamed[1:]]
+
+
+class ReplyTo(Struct, frozen=True):
+    """Where the answer to a cast goes."""
+
+    topic: Annotated[str, Meta(min_length=1, max_length=120, description="text of 1 to 120 characters")]
+    server: Annotated[str, Meta(max_length=120, description="text of up to 120 characters")] | None = None
