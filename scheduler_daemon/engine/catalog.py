@@ -1,0 +1,62 @@
+"""The built-in rules, by the names that a config uses."""
+
+from types import ModuleType
+from typing import Any
+
+from scheduler_daemon.engine import drivers
+from scheduler_daemon.filters import (
+    aggregates,
+    capabilities,
+    groups,
+    hints,
+    isolated_hosts,
+    json_query,
+    load,
+    location,
+    older_capacity,
+    resources,
+    service,
+)
+from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.weights import affinity, condition
+from scheduler_daemon.weights import resources as free_resources
+from scheduler_daemon.weights.base import Weigher
+
+
+def _classes(base: type, *modules: ModuleType) -> dict[str, Any]:
+    return {
+        name: item
+        for module in modules
+        for name, item in vars(module).items()
+        if isinstance(item, type)
+        and issubclass(item, base)
+        and item.__module__ == module.__name__
+        and name[0] != "_"
+    }
+
+
+FILTERS = _classes(
+    Filter,
+    *(aggregates, capabilities, groups, hints, isolated_hosts, json_query),
+    *(load, location, older_capacity, resources, service),
+)
+WEIGHERS = _classes(Weigher, free_resources, condition, affinity)
+DEFAULT_WEIGHERS = [weigher for weigher in WEIGHERS.values() if weigher is not free_resources.RAMStackWeigher]
+DRIVERS = {
+    **dict.fromkeys(
+        ["filter_scheduler", "FilterScheduler", "caching_scheduler", "CachingScheduler"],
+        drivers.FilterScheduler,
+    ),
+    **dict.fromkeys(
+        ["random_scheduler", "RandomScheduler", "chance_scheduler", "ChanceScheduler"],
+        drivers.RandomScheduler,
+    ),
+}
+HOST_MANAGERS = dict.fromkeys(["host_manager", "HostManager"], drivers.HostManager)
+
+REMOVED_FROM_NOVA = {
+    *_classes(Filter, older_capacity),
+    "AvailabilityZoneFilter",
+    "RetryFilter",
+    "TypeAffinityFilter",
+}

@@ -1,0 +1,203 @@
+"""One request's decision. The daemon and `explain` both come here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from scheduler_daemon.engine import ranking
+from scheduler_daemon.engine.drivers import HostManager
+from scheduler_daemon.engine.explanation import Explanation, explain, no_valid_host
+from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.engine.shortlist import Funnel, Shortlist, blaming
+from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.fit.demand import demand_of
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fleet.distinct import Mask
+from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.formats.wire_selections import LIMIT_NAMES
+from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.errors import NoValidHost
+from scheduler_daemon.model.ledger import Claim, GroupGuard, Placement, Plan, Whereabouts
+from scheduler_daemon.model.node import Instance
+from scheduler_daemon.model.request import SelectCall
+from scheduler_daemon.model.selection import Selection
+
+_WIDEST_SPREAD = 256
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What a decision depends on besides the policy, the fleet and the call."""
+
+    context: Context
+    whereabouts: Whereabouts
+    random: np.random.Generator
+    refusals: int = 0  # of this request's earlier plans
+    renewing: Mapping[str, str] = field(default_factory=dict)  # instances whose pending claims stay, by node
+    running: Mapping[str, str] = field(default_factory=dict)  # instances that need no claim any more
+    only_node: str | None = None
+    explain: bool = False
+
+
+@dataclass
+class Decision:
+    resources: Mapping[str, int]
+    selections: list[list[Selection]] = field(default_factory=list)
+    plan: Plan | None = None  # None if there is nothing to claim
+    failure: NoValidHost | None = None
+    explanation: Explanation | None = None  # of the first instance
+
+
+def decide(policy: Policy, table: FleetTable, call: SelectCall, circumstances: Circumstances) -> Decision:
+    """Place every instance of the call, or none. The table is left as it was."""
+    with table.trial(call.instances):
+        return _Planner(policy, table, call, circumstances).run()
+
+
+class _Visible(Filter):
+    RUN_ON_REBUILD = True
+
+    def __init__(self, manager: HostManager) -> None:
+        super().__init__(manager.settings)
+        self._manager = manager
+
+    @property
+    def name(self) -> str:
+        return self._manager.name
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        return self._manager.visible(fleet, request)
+
+    def reason(self, host: HostState, request: Request) -> str:
+        return "is not offered by the host manager"
+
+    def cause(self, request: Request) -> str:
+        return f"not offered by {self.name}"
+
+
+class _Planner:
+    def __init__(
+        self, policy: Policy, table: FleetTable, call: SelectCall, circumstances: Circumstances
+    ) -> None:
+        self._policy, self._table, self._call, self._given = policy, table, call, circumstances
+        spec = call.spec
+        self._demand = demand_of(spec, policy.settings.scheduler)
+        self._nodes = {**circumstances.running, **circumstances.renewing}
+        self._unplaced = [uuid for uuid in call.instances if uuid not in self._nodes]
+        for uuid in self._unplaced:
+            table.move_claim(uuid, None)  # the new claim replaces it
+        self._request = Request(spec, self._demand, circumstances.context, table, circumstances.whereabouts)
+        self._hard_rules = [*policy.hard_rules, *([] if spec.skips_filters else policy.group_rules)]
+        if type(policy.host_manager) is not HostManager:
+            self._hard_rules.append(_Visible(policy.host_manager))
+        only = circumstances.only_node
+        self._funnel = Funnel(np.ones(len(table), bool) if only is None else Fleet(table).is_node([only]))
+        self._plugin_limits: dict[str, dict[str, int]] = {}
+
+    def run(self) -> Decision:
+        decision, hosts = Decision(self._demand.resources), None
+        placements = [
+            Placement(node, self._instance(uuid), renews=True) for uuid, node in self._given.renewing.items()
+        ]
+        for uuid in self._unplaced:
+            truth, hosts = self._rank(uuid, len(self._nodes))
+            if self._given.explain and decision.explanation is None:
+                decision.explanation = explain(self._funnel, hosts, truth)
+            if not len(hosts):
+                decision.failure = no_valid_host(self._funnel, self._request, len(self._call.instances))
+                return decision
+            placements.append(self._place(uuid, hosts))
+        decision.selections = self._selections(hosts)
+        if self._call.claims and placements:
+            version = self._table.aggregates_version
+            decision.plan = Plan(placements=placements, aggregates_version=version, group=self._group_guard())
+        return decision
+
+    def _rank(self, uuid: str, index: int) -> tuple[Fleet, Shortlist]:
+        policy, request = self._policy, self._request
+        request.instance_uuid, request.index = uuid, index
+        truth = Fleet(self._table, policy.ratio_keys)
+        filters = [] if request.spec.skips_filters else policy.filters
+        hosts = Shortlist(truth, request, self._given.random, self._funnel, filters, policy.weighers)
+        for rule in self._hard_rules:
+            hosts.keep(rule)
+        with blaming(policy.host_manager.name):
+            hosts.fleet = policy.host_manager.view(truth, request)
+            if not isinstance(hosts.fleet, Fleet) or table_of(hosts.fleet) is not self._table:
+                raise TypeError("view must return the fleet, or the result of its replace")
+        with blaming(policy.driver.name):
+            policy.driver.rank(hosts)
+        return truth, hosts
+
+    def _place(self, uuid: str, hosts: Shortlist) -> Placement:
+        options, refusals = self._policy.settings.filter_scheduler, self._given.refusals
+        # Workers that keep losing to each other first break ties at random, then give up a little weight.
+        subset = max(options.host_subset_size, min(4 ** min(refusals - 1, 8), _WIDEST_SPREAD))
+        shuffle = options.shuffle_best_same_weighed_hosts or refusals > 0
+        order = self._table.name_order[hosts.rows]
+        row = int(hosts.rows[ranking.pick(hosts.totals(), order, self._given.random, int(subset), shuffle)])
+        limits: dict[str, int] = {}
+        for name, step in self._funnel.steps.items():
+            with blaming(name):
+                for pool, limit in step.rule.limits(step.fleet, self._request, row).items():
+                    limits[pool] = min(int(limit), limits.get(pool, int(limit)))
+        record, instance = self._table.records[row], self._instance(uuid)
+        self._nodes[uuid] = record.node
+        self._note_plugin_limits(hosts, row)
+        self._table.move_claim(uuid, Claim(record.node, instance))
+        if self._call.spec.instance_group:
+            self._request.note_member(uuid)
+        return Placement(record.node, instance, record.shape, limits)
+
+    def _instance(self, uuid: str) -> Instance:
+        return self._call.spec.instance(uuid, self._demand.resources)
+
+    def _group_guard(self) -> GroupGuard | None:
+        group = self._call.spec.instance_group
+        if not group or group.policy.startswith("soft-") or self._call.spec.skips_filters:
+            return None
+        most = group.most_on_a_host if group.policy == "anti-affinity" else None
+        return GroupGuard(uuid=group.uuid, members=group.members, hosts=group.hosts, most=most)
+
+    def _selections(self, hosts: Shortlist | None) -> list[list[Selection]]:
+        instances, table = self._call.instances, self._table
+        primaries = [table.row_of[self._nodes[uuid]] for uuid in instances]
+        wanted = self._policy.settings.scheduler.max_attempts - 1 if self._call.return_alternates else 0
+        alternates: dict[str, list[Selection]] = {}
+        if wanted:
+            if hosts is None or len(instances) > 1:
+                _, hosts = self._rank(instances[-1], len(instances) - 1)
+            totals, unchosen = hosts.totals(), ~hosts.fleet.mask_of(primaries)
+            for cell in {table.cells[row] for row in primaries}:
+                usable = (unchosen & hosts.fleet.in_cell(cell))[hosts.rows]
+                rows = hosts.rows[usable]
+                chosen = rows[ranking.best(totals[usable], table.name_order[rows], wanted)].tolist()
+                for row in chosen:
+                    self._note_plugin_limits(hosts, row)
+                alternates[cell] = [self._selection(row) for row in chosen]
+        return [[self._selection(row), *alternates.get(table.cells[row], ())] for row in primaries]
+
+    def _note_plugin_limits(self, hosts: Shortlist, row: int) -> None:
+        """A filter written for Nova may leave limits on a host, for its compute service to enforce."""
+        host = hosts.host(row)
+        if host.limits:
+            with blaming("A filter's limits"):
+                limits = {name: int(host.limits[name]) for name in LIMIT_NAMES if host.limits.get(name)}
+            self._plugin_limits[host.nodename] = limits
+
+    def _selection(self, row: int) -> Selection:
+        table, asked_zone = self._table, self._call.spec.availability_zone
+        record = table.records[row]
+        zones = table.memberships[row].zones(self._policy.settings.general.default_availability_zone)
+        return Selection(
+            host=record.host,
+            node=record.node,
+            node_uuid=record.uuid,
+            cell=table.cells[row],
+            availability_zone=asked_zone if asked_zone in zones else min(zones),
+            resources=None if self._call.spec.is_rebuild else dict(self._demand.resources),
+            limits=self._plugin_limits.get(record.node, {}),
+        )

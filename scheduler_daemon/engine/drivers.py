@@ -1,0 +1,42 @@
+"""How hosts are ranked, and what the rules see of them."""
+
+from abc import ABC, abstractmethod
+
+from scheduler_daemon.engine.shortlist import Shortlist
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fit.rule import Rule
+from scheduler_daemon.fleet.distinct import Mask
+from scheduler_daemon.fleet.fleet import Fleet
+
+
+class Driver(Rule, ABC):
+    """Ranks the hosts that have room and break no hard rule, so no driver can overbook."""
+
+    @abstractmethod
+    def rank(self, hosts: Shortlist) -> None: ...
+
+
+class FilterScheduler(Driver):
+    def rank(self, hosts: Shortlist) -> None:
+        hosts.apply_filters()
+        hosts.apply_weighers()
+
+
+class RandomScheduler(Driver):
+    """Any host that passes the filters, with equal chances."""
+
+    def rank(self, hosts: Shortlist) -> None:
+        hosts.apply_filters()
+        hosts.add_score(self.name, hosts.random.random(len(hosts)))
+
+
+class HostManager(Rule):
+    """Decides what the driver, the enabled filters and the weighers see. Hard rules see the truth."""
+
+    def visible(self, fleet: Fleet, request: Request) -> Mask | None:
+        """True for each host to offer; None offers all."""
+        return None
+
+    def view(self, fleet: Fleet, request: Request) -> Fleet:
+        """The fleet as it is, or one made by `fleet.replace`."""
+        return fleet

@@ -1,0 +1,99 @@
+"""Why a decision came out as it did, read from the masks and scores that made it."""
+
+from collections import Counter
+
+import numpy as np
+from msgspec import Struct
+
+from scheduler_daemon.engine.shortlist import Funnel, Shortlist, blaming
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fleet.distinct import Column
+from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.model.errors import NoValidHost
+from scheduler_daemon.model.text import printable
+
+GENERIC_FAILURE = "No valid host was found. There are not enough hosts available."
+
+
+class Stage(Struct):
+    rule: str
+    left: int
+    milliseconds: float
+    checked: bool  # False where the request gave the rule nothing to do
+
+
+class Passed(Struct):
+    host: str
+    node: str
+    weight: float
+    scores: dict[str, float]
+
+
+class Rejected(Struct):
+    host: str
+    node: str
+    rejected_by: str
+    reason: str
+    also_fails: list[str]
+
+
+class Explanation(Struct):
+    """Of one instance. `passed` runs from the best host down, and `rejected` from the nearest miss."""
+
+    hosts: int
+    funnel: list[Stage]
+    passed: list[Passed]
+    rejected: list[Rejected]
+
+
+def no_valid_host(funnel: Funnel, request: Request, instances: int) -> NoValidHost:
+    causes: Counter[str] = Counter()
+    by_rule = {}
+    for name, step in funnel.steps.items():
+        if step.rejected is not None:
+            by_rule[name] = int(np.count_nonzero(step.rejected))
+            with blaming(name):
+                causes.update(step.rule.causes(step.fleet, request, step.rejected))
+    counts = ", ".join(f"{count} {printable(cause[:300])}" for cause, count in causes.most_common() if count)
+    text = f"No valid host was found. 0 of {len(funnel.left)} hosts fit: {counts or 'none has reported yet'}."
+    if request.index:
+        text += f" There was room for only {request.index} of the {instances} instances."
+    return NoValidHost(text, by_rule)
+
+
+def explain(funnel: Funnel, hosts: Shortlist, truth: Fleet) -> Explanation:
+    table, left, stages = table_of(truth), len(truth), []
+    for name, step in funnel.steps.items():
+        left -= 0 if step.rejected is None else int(np.count_nonzero(step.rejected))
+        stages.append(Stage(name, left, round(step.seconds * 1000, 3), step.passes is not None))
+    totals, scores = hosts.totals(), hosts.scores
+    passed = []
+    for index in np.lexsort((table.name_order[hosts.rows], -totals)).tolist():
+        record = table.records[hosts.rows[index]]
+        shares = {name: column.item(index) + 0.0 for name, column in scores.items()}  # no negative zero
+        passed.append(Passed(record.host, record.node, totals.item(index), shares))
+    return Explanation(len(truth), stages, passed, _rejected(funnel, hosts.request, truth))
+
+
+def _rejected(funnel: Funnel, request: Request, truth: Fleet) -> list[Rejected]:
+    checked = {name: step.passes for name, step in funnel.steps.items() if step.passes is not None}
+    shortfall, found = _shortfall(truth, request), []
+    for name, step in funnel.steps.items():
+        with blaming(name):
+            for row in [] if step.rejected is None else np.flatnonzero(step.rejected).tolist():
+                host = HostState(step.fleet, row)
+                others = [other for other, passes in checked.items() if other != name and not passes[row]]
+                verdict = Rejected(
+                    host.host, host.nodename, name, str(step.rule.reason(host, request)), others
+                )
+                found.append((len(others), shortfall[row], host.nodename, verdict))
+    return [verdict for *_, verdict in sorted(found, key=lambda item: item[:3])]
+
+
+def _shortfall(fleet: Fleet, request: Request) -> Column:
+    """The shares of the asked amounts that each host lacks, summed."""
+    total = np.zeros(len(fleet))
+    for name, asked in request.demand.resources.items():
+        total += (1 - (fleet.pool(name).limit - fleet.pool(name).used) / asked).clip(0, 1)
+    return total

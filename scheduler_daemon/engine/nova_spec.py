@@ -1,0 +1,104 @@
+"""A request as a plugin written for Nova sees it."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.formats.payloads import unversioned_spec
+
+
+class Fields(dict[str, Any]):
+    """Like one of Nova's objects, it gives its fields as attributes and as items."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"the request has no {name!r} here") from None
+
+    def obj_attr_is_set(self, name: str) -> bool:
+        return name in self
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self)
+
+
+class NovaSpec:
+    """Attributes are those of Nova's RequestSpec; items are those of the older `filter_properties`.
+
+    It is a copy, so a plugin that changes it changes nothing else.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self._spec = spec = request.spec
+        self.context = self._context = request.context
+        fields = Fields(msgspec.to_builtins(spec), instance_uuid=request.instance_uuid)
+        fields["flavor"] = Fields(fields.flavor)
+        fields["image"] = Fields(fields.image, properties=Fields(fields.image.get("properties", {})))
+        for name in ("ignore_hosts", "force_hosts", "force_nodes"):
+            fields[name] = fields[name] or None
+        for name in ("vcpus", "memory_mb", "root_gb", "ephemeral_gb", "swap"):
+            fields[name] = fields.flavor[name]
+        if group := spec.instance_group:
+            members = sorted({*group.members}.union(*request.members_on.values()))
+            hosts = sorted({*group.hosts, *request.members_on})
+            fields["instance_group"] = Fields(
+                fields.instance_group, members=members, hosts=hosts, policies=group.policies
+            )
+        if destination := spec.requested_destination:
+            cell = {"cell": Fields(msgspec.to_builtins(destination.cell))} if destination.cell else {}
+            crosses = destination.allow_cross_cell_move
+            fields["requested_destination"] = Fields(
+                fields.requested_destination, allow_cross_cell_move=crosses, **cell
+            )
+        if spec.retry:
+            fields["retry"] = Fields(fields.retry, hosts=[Fields(node) for node in fields.retry["hosts"]])
+        fields["pci_requests"] = Fields(requests=fields.pci_requests)
+        fields["root_required"] = set(request.demand.required_traits)
+        fields["root_forbidden"] = set(request.demand.forbidden_traits)
+        self._names = set(fields)
+        vars(self).update(fields)
+
+    def get_scheduler_hint(self, hint_name: str, default: Any = None) -> Any:
+        return self._spec.get_scheduler_hint(hint_name, default)
+
+    def obj_attr_is_set(self, name: str) -> bool:
+        return name in self._names
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names or name in self._older_form
+
+    def __getitem__(self, name: str) -> Any:
+        return self._older_form[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._older_form.get(name, default)
+
+    def to_legacy_request_spec_dict(self) -> dict[str, Any]:
+        return copy.deepcopy(unversioned_spec(self._spec))
+
+    def to_legacy_filter_properties_dict(self) -> dict[str, Any]:
+        return dict(self._older_form)
+
+    @cached_property
+    def _older_form(self) -> dict[str, Any]:
+        spec, older_spec = self._spec, self.to_legacy_request_spec_dict()
+        older_spec["instance_type"] = Fields(older_spec["instance_type"])
+        form = {
+            "context": self.context,
+            "request_spec": older_spec,
+            "instance_type": older_spec["instance_type"],
+            "project_id": spec.project_id,
+            "scheduler_hints": {name: spec.get_scheduler_hint(name) for name in spec.scheduler_hints},
+            **{name: list(getattr(spec, name)) for name in ("ignore_hosts", "force_hosts", "force_nodes")},
+        }
+        if spec.retry:
+            tried = [[node.host, node.hypervisor_hostname] for node in spec.retry.hosts]
+            form["retry"] = {"num_attempts": spec.retry.num_attempts, "hosts": tried}
+        if group := vars(self)["instance_group"]:
+            form |= {f"group_{name}": set(group[name]) for name in ("hosts", "members", "policies")}
+            form |= {"group_updated": True, "group_uuid": group.uuid}
+        return form

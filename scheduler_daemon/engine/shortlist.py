@@ -1,0 +1,174 @@
+"""The hosts that are still in the running for one instance."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scheduler_daemon.engine.per_host import PerHostFilter, PerHostWeigher
+from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fleet.distinct import Column, Mask, Rows, read_only
+from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.model.errors import PluginError, SchedulerError
+from scheduler_daemon.weights.base import Weigher
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except SchedulerError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise PluginError(f"{name} failed: {type(error).__name__}: {error}") from error
+
+
+@dataclass
+class Step:
+    """One filter's part in a request."""
+
+    rule: Filter
+    fleet: Fleet  # as the rule last saw it
+    passes: Mask | None
+    rejected: Mask | None = None  # the hosts that it was the first to reject
+    seconds: float = 0.0
+
+
+@dataclass
+class Funnel:
+    """What the filters have done so far in a request. A host that drops out stays out."""
+
+    left: Mask
+    steps: dict[str, Step] = field(default_factory=dict)
+
+
+class Shortlist:
+    """A driver narrows this and scores it; the highest total wins. It cannot add a host back."""
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        request: Request,
+        random: np.random.Generator,
+        funnel: Funnel,
+        filters: Sequence[Filter],
+        weighers: Sequence[Weigher | PerHostWeigher],
+    ) -> None:
+        self.fleet = fleet
+        self.request = request
+        self.random = random
+        self._funnel = funnel
+        self._filters = filters
+        self._weighers = weighers
+        self._rows: Rows | None = None
+        self._scores: dict[str, Column] = {}
+        self._hosts: dict[int, HostState] = {}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def rows(self) -> Rows:
+        """The hosts' rows in `fleet`, rising."""
+        if self._rows is None:
+            self._rows = read_only(np.flatnonzero(self._funnel.left))
+        return self._rows
+
+    def hosts(self) -> list[HostState]:
+        return [self.host(row) for row in self.rows.tolist()]
+
+    def host(self, row: int) -> HostState:
+        if row not in self._hosts:
+            self._hosts[row] = HostState(self.fleet, row)
+        return self._hosts[row]
+
+    def apply_filters(self) -> None:
+        """Run the enabled filters, unless the request forces its host."""
+        for rule in self._filters:
+            self.keep(rule)
+
+    def apply_weighers(self) -> None:
+        if len(self) > 1:
+            for weigher in self._weighers:
+                with blaming(weigher.name):
+                    self._weigh(weigher)
+
+    def keep(self, rule: Filter) -> None:
+        """Drop the hosts that `rule` does not pass."""
+        step = self._funnel.steps.get(rule.name)
+        if (step and rule.run_filter_once_per_request) or (
+            self.request.spec.is_rebuild and not rule.RUN_ON_REBUILD
+        ):
+            return
+        started = time.perf_counter()
+        with blaming(rule.name):
+            passes = self._ask(rule)
+        step = self._funnel.steps.setdefault(rule.name, Step(rule, self.fleet, passes))
+        step.fleet = self.fleet
+        if passes is not None and (rejected := self._funnel.left & ~passes).any():
+            step.rejected = rejected if step.rejected is None else step.rejected | rejected
+            self._scores = {name: scores[passes[self.rows]] for name, scores in self._scores.items()}
+            self._funnel.left, self._rows = self._funnel.left & passes, None
+        step.seconds += time.perf_counter() - started
+
+    def add_score(self, name: str, scores: ArrayLike) -> None:
+        """Add to each host's total: one number for each of `rows`."""
+        values = np.asarray(scores, float)
+        if values.shape != self.rows.shape:
+            raise ValueError(f"expected {len(self)} scores, one for each host")
+        if not np.isfinite(values).all():
+            raise ValueError("a score is not a finite number")
+        self._scores[name] = self._scores[name] + values if name in self._scores else values
+
+    @property
+    def scores(self) -> dict[str, Column]:
+        return dict(self._scores)
+
+    def totals(self) -> Column:
+        return sum(self._scores.values(), np.zeros(len(self)))
+
+    def _ask(self, rule: Filter) -> Mask | None:
+        if isinstance(rule, PerHostFilter):
+            return rule.passes_among(self.fleet, self.request, self.hosts()) if len(self) else None
+        passes = rule.passes(self.fleet, self.request)
+        if passes is not None and (
+            (passes := np.asarray(passes)).dtype != bool or passes.shape != (len(self.fleet),)
+        ):
+            raise TypeError("passes must return None, or true or false for each host")
+        return passes
+
+    def _weigh(self, weigher: Weigher | PerHostWeigher) -> None:
+        if isinstance(weigher, PerHostWeigher):
+            values, multipliers = weigher.weigh(self.request, self.hosts())
+            scores = values if multipliers is None else _scaled(values, *weigher.bounds) * multipliers
+            self.add_score(weigher.name, scores)
+            return
+        multiplier = weigher.multiplier(self.fleet)
+        if np.ndim(multiplier):
+            multiplier = np.asarray(multiplier)[self.rows]
+        elif not multiplier:
+            return
+        if (column := weigher.weigh(self.fleet, self.request)) is None:
+            return
+        if np.shape(column) != (len(self.fleet),):
+            raise TypeError("weigh must return None, or a number for each host")
+        values = np.asarray(column)[self.rows].astype(float, copy=False)
+        if weigher.minval is not None or weigher.maxval is not None:
+            values = np.clip(values, weigher.minval, weigher.maxval)
+        self.add_score(weigher.name, _scaled(values, weigher.minval, weigher.maxval) * multiplier)
+
+
+def _scaled(values: Column, lowest: float | None, highest: float | None) -> Column:
+    """From 0 to 1. A host whose value is no number, such as a metric that it lacks, gets 0."""
+    if not (known := np.isfinite(values)).all():
+        scaled = np.zeros(len(values))
+        scaled[known] = _scaled(values[known], lowest, highest) if known.any() else ()
+        return scaled
+    lowest = values.min() if lowest is None else lowest
+    highest = values.max() if highest is None else highest
+    return (values - lowest) / (highest - lowest) if highest != lowest else np.zeros(len(values))

@@ -1,0 +1,54 @@
+"""The two forms of a filter."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fit.rule import Rule
+from scheduler_daemon.fleet.distinct import Mask
+from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.host import HostState
+
+
+class Filter(Rule, ABC):
+    """A filter in column form: it judges every host at once."""
+
+    RUN_ON_REBUILD = False
+    run_filter_once_per_request = False
+    # By resource class, the aggregate key whose ratio replaces the host's while this filter is enabled.
+    ratio_keys: ClassVar[Mapping[str, str]] = {}
+
+    @abstractmethod
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        """True for each host that may take the instance; None if there is nothing to check."""
+
+    def reason(self, host: HostState, request: Request) -> str:
+        """Why this host did not pass, for an operator."""
+        return f"does not pass {self.name}"
+
+    def cause(self, request: Request) -> str:
+        """What follows a count of hosts in NoValidHost. A tenant reads it, so it names no host."""
+        return f"fail {self.name}"
+
+    def causes(self, fleet: Fleet, request: Request, rejected: Mask) -> Mapping[str, int]:
+        return {self.cause(request): int(np.count_nonzero(rejected))}
+
+    def limits(self, fleet: Fleet, request: Request, row: int) -> Mapping[str, int]:
+        """Limits by pool that the claim must hold on the chosen node, whatever other workers do."""
+        return {}
+
+
+class BaseHostFilter:
+    """A filter in Nova's form: define `host_passes`, or `filter_all`."""
+
+    RUN_ON_REBUILD = False
+    run_filter_once_per_request = False
+
+    def host_passes(self, host_state: HostState, spec_obj: Any) -> bool:
+        raise NotImplementedError("define host_passes or filter_all")
+
+    def filter_all(self, filter_obj_list: Iterable[HostState], spec_obj: Any) -> Iterable[HostState] | None:
+        return [host for host in filter_obj_list if self.host_passes(host, spec_obj)]

@@ -1,0 +1,83 @@
+"""Scheduler hints that place an instance near to, or away from, something."""
+
+import ipaddress
+
+from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fleet.distinct import Mask
+from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.model.errors import InvalidRequest
+
+
+def _hosts_of_hinted(fleet: Fleet, request: Request, hint: str) -> Mask | None:
+    uuids = [uuid.lower() for uuid in request.spec.scheduler_hints.get(hint, ()) if uuid]
+    return fleet.is_host(request.hosts_of(uuids)) if uuids else None
+
+
+class SameHostFilter(Filter):
+    """Keep hosts that hold one of the instances in the hint `same_host`."""
+
+    run_filter_once_per_request = True
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        return _hosts_of_hinted(fleet, request, "same_host")
+
+    def reason(self, host: HostState, request: Request) -> str:
+        return "holds none of the instances in the hint same_host"
+
+    def cause(self, request: Request) -> str:
+        return "hold no same_host instance"
+
+
+class DifferentHostFilter(Filter):
+    """Drop hosts that hold one of the instances in the hint `different_host`."""
+
+    run_filter_once_per_request = True
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        holding = _hosts_of_hinted(fleet, request, "different_host")
+        return None if holding is None else ~holding
+
+    def reason(self, host: HostState, request: Request) -> str:
+        return "holds an instance in the hint different_host"
+
+    def cause(self, request: Request) -> str:
+        return "hold a different_host instance"
+
+
+class SimpleCIDRAffinityFilter(Filter):
+    """Keep hosts in the network that the hints `build_near_host_ip` and `cidr` describe."""
+
+    run_filter_once_per_request = True
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        if not request.get_scheduler_hint("build_near_host_ip"):
+            return None
+        network = self._network(request)
+
+        def is_inside(address: str | None) -> bool:
+            try:
+                return ipaddress.ip_address(address or "") in network
+            except ValueError:
+                return False
+
+        return table_of(fleet).addresses.map(network, is_inside)
+
+    def _network(self, request: Request) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+        address, size = (
+            request.get_scheduler_hint("build_near_host_ip"),
+            request.get_scheduler_hint("cidr", "/24"),
+        )
+        try:
+            return ipaddress.ip_network(f"{address}/{str(size).removeprefix('/')}", strict=False)
+        except ValueError:
+            raise InvalidRequest(
+                "Invalid request: the hints build_near_host_ip and cidr must be like 192.0.2.1 and /24"
+            ) from None
+
+    def reason(self, host: HostState, request: Request) -> str:
+        return f"its address, {host.host_ip}, is outside {self._network(request)}"
+
+    def cause(self, request: Request) -> str:
+        return "outside the hinted network"

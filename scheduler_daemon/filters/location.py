@@ -1,0 +1,134 @@
+"""Where a request says that it must, or must not, go."""
+
+import numpy as np
+
+from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fleet.distinct import Mask
+from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.model.request import Destination
+
+
+class RequestedHostFilter(Filter):
+    """Keep only the forced or requested host and node."""
+
+    RUN_ON_REBUILD = run_filter_once_per_request = True
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        spec = request.spec
+        destination = spec.requested_destination or Destination()
+        masks = []
+        if spec.force_hosts:
+            masks.append(fleet.is_host(spec.force_hosts, any_case=True))
+        if spec.force_nodes:
+            masks.append(fleet.is_node(spec.force_nodes))
+        if destination.host:
+            masks.append(fleet.is_host([destination.host], any_case=True))
+        if destination.node:
+            masks.append(fleet.is_node([destination.node]))
+        return np.logical_and.reduce(masks) if masks else None
+
+    def reason(self, host: HostState, request: Request) -> str:
+        return "the request names another host or node"
+
+    def cause(self, request: Request) -> str:
+        return "not the requested host"
+
+
+class IgnoredHostsFilter(Filter):
+    """Drop the hosts that the request rules out, such as the source of a move."""
+
+    RUN_ON_REBUILD = run_filter_once_per_request = True
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        ignored = request.spec.ignore_hosts
+        return ~fleet.is_host(ignored, any_case=True) if ignored else None
+
+    def reason(self, host: HostState, request: Request) -> str:
+        return "is in the request's ignore_hosts"
+
+    def cause(self, request: Request) -> str:
+        return "excluded by the request"
+
+
+class CellFilter(Filter):
+    """Keep a move inside its cell, unless it may cross."""
+
+    RUN_ON_REBUILD = run_filter_once_per_request = True
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        destination = request.spec.requested_destination
+        if not destination or not destination.cell or destination.allow_cross_cell_move:
+            return None
+        return fleet.in_cell(destination.cell.uuid)
+
+    def reason(self, host: HostState, request: Request) -> str:
+        return f"is in another cell, {host.cell_uuid}"
+
+    def cause(self, request: Request) -> str:
+        return "in another cell"
+
+
+class AvailabilityZoneFilter(Filter):
+    """Keep hosts in the requested zone."""
+
+    run_filter_once_per_request = True
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        zone, default = request.spec.availability_zone, self.settings.general.default_availability_zone
+        if not zone:
+            return None
+        return fleet.by_aggregates(("zone", zone, default), lambda member: zone in member.zones(default))
+
+    def reason(self, host: HostState, request: Request) -> str:
+        zones = host.membership.zones(self.settings.general.default_availability_zone)
+        return f"is in zone {', '.join(sorted(zones))}, not {request.spec.availability_zone}"
+
+    def cause(self, request: Request) -> str:
+        return f"outside zone {request.spec.availability_zone}"
+
+
+class RequestedAggregatesFilter(Filter):
+    """Keep hosts in the destination's aggregates, and out of its forbidden ones."""
+
+    run_filter_once_per_request = True
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        destination = request.spec.requested_destination
+        if not destination or not (destination.aggregates or destination.forbidden_aggregates):
+            return None
+        required = tuple(frozenset(item.lower().split(",")) for item in destination.aggregates)
+        forbidden = frozenset(uuid.lower() for uuid in destination.forbidden_aggregates)
+        return fleet.by_aggregates(
+            (self.name, required, forbidden),
+            lambda member: (
+                all(member.uuids & choices for choices in required) and not member.uuids & forbidden
+            ),
+        )
+
+    def reason(self, host: HostState, request: Request) -> str:
+        return "is outside an aggregate that the request requires, or in one that it forbids"
+
+    def cause(self, request: Request) -> str:
+        return "outside the requested aggregates"
+
+
+class RetryFilter(Filter):
+    """Drop the nodes on which this build has already failed."""
+
+    run_filter_once_per_request = True
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        if not request.spec.retry:
+            return None
+        tried = np.zeros(len(fleet), bool)
+        for node in request.spec.retry.hosts:
+            tried |= fleet.is_host([node.host or ""]) & fleet.is_node([node.hypervisor_hostname or ""])
+        return ~tried
+
+    def reason(self, host: HostState, request: Request) -> str:
+        return "was already tried for this build"
+
+    def cause(self, request: Request) -> str:
+        return "already tried"

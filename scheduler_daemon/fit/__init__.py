@@ -1,0 +1,1 @@
+"""What a request demands, and whether it fits."""

@@ -1,0 +1,109 @@
+"""What one instance of a request needs from its node."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+
+import os_resource_classes
+
+from scheduler_daemon.conf.settings import Scheduler
+from scheduler_daemon.fit.features import Features
+from scheduler_daemon.model.errors import InvalidRequest, UnsupportedRequest
+from scheduler_daemon.model.fields import MAX_AMOUNT
+from scheduler_daemon.model.request import RequestSpec
+
+LOG = logging.getLogger(__name__)
+
+_PLACEMENT_KEY = re.compile(r"(resources|trait)([\w-]{1,64})?:(.*)", re.DOTALL)
+_CUSTOM_CLASS = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
+_STANDARD_CLASSES = frozenset(os_resource_classes.STANDARDS)
+_TOPOLOGY_KEYS = ("hw:numa_nodes", "hw:mem_page_size", "pci_passthrough:alias")
+
+
+@dataclass(frozen=True)
+class Demand:
+    resources: Mapping[str, int]
+    required_traits: frozenset[str] = frozenset()
+    forbidden_traits: frozenset[str] = frozenset()
+    own_traits: frozenset[str] = frozenset()  # the required ones that flavor and image ask for themselves
+
+
+def demand_of(spec: RequestSpec, options: Scheduler) -> Demand:
+    if spec.is_rebuild:
+        return Demand(MappingProxyType({}))
+    features = Features(spec)
+    _refuse_unsupported(spec, features)
+    overrides: dict[str, int] = {}
+    traits: dict[str, set[str]] = {"required": set(), "forbidden": set()}
+    for key, value in spec.flavor.extra_specs.items():
+        if not (match := _PLACEMENT_KEY.fullmatch(key)):
+            continue
+        kind, group, name = match.groups()
+        if group:
+            raise _unsupported(f"numbered request groups ({key!r})")
+        if kind == "trait" and value in traits:
+            traits[value].add(name)
+        elif kind == "resources" and (amount := _amount(name, value)) is not None:
+            overrides[name] = amount
+        else:
+            LOG.warning("Ignoring the extra spec %r = %r, as Nova does", key[:255], value[:255])
+    own = {*traits["required"], *_image_traits(spec), *features.provider_traits()}
+    required = {*own, *spec.request_level_params.root_required, *features.host_traits(options)}
+    forbidden = {*traits["forbidden"], *spec.request_level_params.root_forbidden}
+    resources = _resources(spec, overrides) | features.resources()
+    return Demand(MappingProxyType(resources), frozenset(required), frozenset(forbidden), frozenset(own))
+
+
+def _amount(resource_class: str, text: str) -> int | None:
+    if resource_class not in _STANDARD_CLASSES and not _CUSTOM_CLASS.fullmatch(resource_class):
+        return None
+    try:
+        return int(text) if int(text) >= 0 else None
+    except ValueError:
+        return None
+
+
+def _resources(spec: RequestSpec, overrides: dict[str, int]) -> dict[str, int]:
+    flavor = spec.flavor
+    swap_gb = -(-flavor.swap // 1024)
+    amounts = {
+        "VCPU": 0 if "PCPU" in overrides else flavor.vcpus,
+        "MEMORY_MB": flavor.memory_mb,
+        "DISK_GB": (0 if spec.is_bfv else flavor.root_gb) + flavor.ephemeral_gb + swap_gb,
+        **overrides,
+    }
+    for name, amount in amounts.items():
+        if amount > MAX_AMOUNT:
+            raise InvalidRequest(f"Invalid request: the flavor asks for more than {MAX_AMOUNT} of {name}")
+    if not any(amounts.values()):
+        raise InvalidRequest("Invalid request: the flavor asks for no resources; see its vcpus and memory_mb")
+    return {name: amount for name, amount in amounts.items() if amount}
+
+
+def _image_traits(spec: RequestSpec) -> list[str]:
+    traits = spec.image.properties.get("traits_required") or []
+    if not isinstance(traits, list) or not all(isinstance(trait, str) for trait in traits):
+        raise InvalidRequest("Invalid request: image.properties.traits_required: expected a list of traits")
+    return traits
+
+
+def _refuse_unsupported(spec: RequestSpec, features: Features) -> None:
+    if spec.numa_topology:
+        raise _unsupported("NUMA placement (numa_topology)")
+    if spec.pci_requests:
+        raise _unsupported("PCI devices (pci_requests)")
+    if spec.requested_resources:
+        raise _unsupported("request groups (requested_resources)")
+    if {"dedicated", "mixed"} & {*features.both("hw:cpu_policy")}:
+        raise _unsupported("pinned CPUs (hw:cpu_policy)")
+    if {"isolate", "require"} & {*features.both("hw:cpu_thread_policy")}:
+        raise _unsupported("a thread policy (hw:cpu_thread_policy)")
+    for key in _TOPOLOGY_KEYS:
+        if any(features.both(key)):
+            raise _unsupported(f"NUMA or PCI placement ({key})")
+
+
+def _unsupported(need: str) -> UnsupportedRequest:
+    return UnsupportedRequest(f"Unsupported request: it needs {need}, which this scheduler cannot check")

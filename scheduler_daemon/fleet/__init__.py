@@ -1,0 +1,1 @@
+"""The fleet as columns, and one host's view of them."""

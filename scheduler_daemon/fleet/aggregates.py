@@ -1,0 +1,38 @@
+"""The aggregates that one host is in."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+
+from scheduler_daemon.model.node import Aggregate
+
+
+class Membership:
+    """Hosts that are in the same aggregates share one of these."""
+
+    def __init__(self, aggregates: Iterable[Aggregate]) -> None:
+        self.aggregates = tuple(aggregates)
+        self.uuids = frozenset(aggregate.uuid for aggregate in self.aggregates)
+
+    @cached_property
+    def metadata(self) -> Mapping[str, frozenset[str]]:
+        """Each key's values in all the aggregates, split at commas."""
+        values: dict[str, set[str]] = {}
+        for aggregate in self.aggregates:
+            for key, value in aggregate.metadata.items():
+                values.setdefault(key, set()).update(part.strip() for part in value.split(","))
+        return {key: frozenset(parts) for key, parts in values.items()}
+
+    def whole_values(self, key: str) -> set[str]:
+        return {aggregate.metadata[key] for aggregate in self.aggregates if key in aggregate.metadata}
+
+    def smallest(self, key: str, cast: Callable[[str], float]) -> float:
+        """The smallest number under `key`; NaN if there is none, or if any value is no number."""
+        try:
+            numbers = [float(cast(value)) for value in self.whole_values(key)]
+        except (ValueError, OverflowError):
+            return math.nan
+        return min(numbers) if numbers and all(abs(number) <= 1e30 for number in numbers) else math.nan
+
+    def zones(self, default: str) -> frozenset[str]:
+        return self.metadata.get("availability_zone", frozenset()) - {""} or frozenset([default])

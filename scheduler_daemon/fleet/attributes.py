@@ -1,0 +1,93 @@
+"""Host attributes by name, for the rules in which a flavor or a tenant says what to read."""
+
+import json
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from scheduler_daemon.fleet.distinct import Column, Distinct, Mask, Rows
+from scheduler_daemon.fleet.fleet import COLUMNS, Fleet, table_of
+
+_TEXTS = {"host": "host", "nodename": "node", "hypervisor_hostname": "node", "uuid": "uuid"}
+_CAPABILITIES = ("hypervisor_type", "hypervisor_version", "cpu_info", "supported_instances")
+# Nova's hosts have none of these columns, so there such a name means a key of `stats`.
+_NUMBERS = [name for name in COLUMNS if name not in ("up", "disabled", "free_pci_devices", *_CAPABILITIES)]
+
+ATTRIBUTES = frozenset(
+    [*_NUMBERS, *_TEXTS, *_CAPABILITIES, "cell_uuid", "host_ip", "stats", "metrics", "service"]
+)
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """An attribute that is part of a repeating value. None stands for "the host has no such thing"."""
+
+    column: Distinct[Any]
+    read: Callable[[Any], Any]
+
+    def listed(self) -> tuple[Rows, Sequence[Any]]:
+        return self.column.codes, [self.read(value) for value in self.column.values]
+
+
+def attribute(fleet: Fleet, path: Sequence[str]) -> Column | Repeated:
+    """The attribute `path[0]`, or the part of it that the rest of `path` names. NaN stands for None."""
+    table, (name, *keys) = table_of(fleet), path
+    if name in _NUMBERS and not keys:
+        return getattr(fleet, name)  # type: ignore[no-any-return]
+    if name == "metrics" and keys:
+        return fleet.metric(".".join(keys))
+    if name == "service" and keys in (["disabled"], ["forced_down"]):
+        return fleet.disabled if keys == ["disabled"] else table.column("forced_down")
+    if name == "service" and keys == ["host"]:
+        name, keys = "host", []
+    if name in _CAPABILITIES:
+        return Repeated(table.capabilities, lambda each: descend(getattr(each, name), keys))
+    if name in _TEXTS:
+        return Repeated(table.texts(_TEXTS[name]), lambda text: descend(text, keys))
+    columns: dict[str, Distinct[Any]] = {
+        "cell_uuid": table.cells,
+        "host_ip": table.addresses,
+        "stats": table.stats,
+    }
+    if name in columns:
+        return Repeated(columns[name], lambda value: descend(value, keys))
+    return Repeated(table.cells, lambda _: None)
+
+
+def descend(value: Any, keys: Sequence[str]) -> Any:
+    for key in keys:
+        if isinstance(value, str):
+            value = _from_json(value)
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _from_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def where(values: Column | Repeated, key: Hashable, test: Callable[[Any], bool]) -> Mask:
+    """`test` of each host's value, run once for each distinct one."""
+    if isinstance(values, Repeated):
+        return values.column.map(key, lambda each: test(values.read(each)))
+    codes, distinct = listed(values)
+    return np.fromiter(map(test, distinct), bool, len(distinct))[codes]
+
+
+def listed(values: Column | Repeated) -> tuple[Rows, Sequence[Any]]:
+    """The distinct values, and for each host the index of its own."""
+    if isinstance(values, Repeated):
+        return values.listed()
+    numbers, codes = np.unique(values, return_inverse=True)
+    return codes, [None if number != number else number for number in numbers.tolist()]
+
+
+def value_at(values: Column | Repeated, row: int) -> Any:
+    if isinstance(values, Repeated):
+        return values.read(values.column[row])
+    return None if np.isnan(values[row]) else values.item(row)

@@ -1,0 +1,200 @@
+"""What rules see of the fleet."""
+
+import copy
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, Generic, Self, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from scheduler_daemon.fleet.aggregates import Membership
+from scheduler_daemon.fleet.distinct import Column, Mask, read_only
+from scheduler_daemon.fleet.pool import Pool
+from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.model.ledger import INSTANCE_POOL
+
+T = TypeVar("T")
+
+COLUMNS: list[str] = []
+
+
+class _column(Generic[T]):
+    """A read-only column, computed when first read. `Fleet.replace` can put another in its place."""
+
+    def __init__(self, compute: Callable[[T], Column]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+        COLUMNS.append(name)
+
+    @overload
+    def __get__(self, fleet: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, fleet: "Fleet", owner: type) -> Column: ...
+    def __get__(self, fleet: Any, owner: type) -> Any:
+        if fleet is None:
+            return self
+        if self._name not in fleet._columns:
+            fleet._columns[self._name] = read_only(self._compute(fleet))
+        return fleet._columns[self._name]
+
+    def __set__(self, fleet: object, value: object) -> None:
+        raise AttributeError(f"{self._name} is read-only; a host manager can use Fleet.replace")
+
+
+class Fleet:
+    """Read-only NumPy columns with one row for each node, under the names of Nova's host attributes.
+
+    It is good for one instance of one request. Used amounts include pending claims.
+    """
+
+    def __init__(self, table: FleetTable, ratio_keys: Mapping[str, str] | None = None) -> None:
+        self._table = table
+        self._ratio_keys = ratio_keys or {}
+        self._pools: dict[str, Pool] = {}
+        self._columns: dict[str, Column] = {}
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def replace(self, **columns: ArrayLike) -> Self:
+        """A view in which these columns differ. No other column follows from them."""
+        view = copy.copy(self)
+        view._columns = dict(self._columns)
+        for name, values in columns.items():
+            if name not in COLUMNS:
+                raise TypeError(f"Fleet has no column {name!r}")
+            view._columns[name] = np.broadcast_to(values, len(self))
+        return view
+
+    def pool(self, resource_class: str) -> Pool:
+        if resource_class not in self._pools:
+            self._pools[resource_class] = Pool(
+                self._table, resource_class, self._ratio_keys.get(resource_class)
+            )
+        return self._pools[resource_class]
+
+    def metric(self, name: str) -> Column:
+        """NaN where a node does not report it."""
+        return self._table.metric(name)
+
+    def has_trait(self, trait: str) -> Mask:
+        return self._table.traits.map(trait, lambda traits: trait in traits)
+
+    def is_host(self, hosts: Iterable[str], *, any_case: bool = False) -> Mask:
+        return self.mask_of(
+            row for host in hosts for row in self._table.rows_of_host(host, any_case=any_case)
+        )
+
+    def is_node(self, nodes: Iterable[str]) -> Mask:
+        return self.mask_of(self._table.row_of[node] for node in nodes if node in self._table.row_of)
+
+    def in_cell(self, uuid: str) -> Mask:
+        return self._table.cells.map(uuid, lambda cell: cell == uuid)
+
+    def mask_of(self, rows: Iterable[int]) -> Mask:
+        mask = np.zeros(len(self), bool)
+        mask[list(rows)] = True
+        return mask
+
+    def has_metadata(self, key: str, value: str | None = None) -> Mask:
+        """Whether one of a host's aggregates has the key, and if one is given, that value under it."""
+        return self.by_aggregates(
+            ("has", key, value),
+            lambda member: key in member.metadata and (value is None or value in member.metadata[key]),
+        )
+
+    def aggregate_number(
+        self, key: str, default: float, cast: Callable[[str], float] = float
+    ) -> Column | float:
+        """The smallest number that each host's aggregates give `key`; just `default` if none gives one."""
+        if not any(key in aggregate.metadata for aggregate in self._table.aggregates.values()):
+            return default
+        numbers = self.by_aggregates((key, cast), lambda member: member.smallest(key, cast), float)
+        return np.where(np.isnan(numbers), default, numbers)
+
+    def by_aggregates(
+        self, key: Hashable, function: Callable[[Membership], object], dtype: DTypeLike = bool
+    ) -> Column:
+        return self._table.memberships.map(key, function, dtype)
+
+    @_column
+    def up(self) -> Mask:
+        return self._table.column("up") & ~self._table.column("forced_down")
+
+    @_column
+    def disabled(self) -> Mask:
+        return self._table.column("disabled") | self.has_trait("COMPUTE_STATUS_DISABLED")
+
+    @_column
+    def total_usable_ram_mb(self) -> Column:
+        return self.pool("MEMORY_MB").total
+
+    @_column
+    def free_ram_mb(self) -> Column:
+        memory = self.pool("MEMORY_MB")
+        return np.asarray(memory.total - memory.reserved - memory.used)
+
+    @_column
+    def ram_allocation_ratio(self) -> Column:
+        return self.pool("MEMORY_MB").ratio
+
+    @_column
+    def total_usable_disk_gb(self) -> Column:
+        return self.pool("DISK_GB").total
+
+    @_column
+    def free_disk_mb(self) -> Column:
+        disk = self.pool("DISK_GB")
+        free = np.minimum(
+            disk.total - disk.reserved - disk.reported, self._table.column("disk_available_least")
+        )
+        return np.asarray(1024 * (free - disk.pending))
+
+    @_column
+    def disk_mb_used(self) -> Column:
+        disk = self.pool("DISK_GB")
+        return np.asarray(1024 * (disk.reserved + disk.used))
+
+    @_column
+    def disk_allocation_ratio(self) -> Column:
+        return self.pool("DISK_GB").ratio
+
+    @_column
+    def vcpus_total(self) -> Column:
+        return self.pool("VCPU").total
+
+    @_column
+    def vcpus_used(self) -> Column:
+        return self.pool("VCPU").reserved + self.pool("VCPU").used
+
+    @_column
+    def cpu_allocation_ratio(self) -> Column:
+        return self.pool("VCPU").ratio
+
+    @_column
+    def num_instances(self) -> Column:
+        return self._table.reported(INSTANCE_POOL) + self._table.column("claims")
+
+    @_column
+    def num_io_ops(self) -> Column:
+        return self._table.column("num_io_ops") + self._table.column("claims")
+
+    @_column
+    def failed_builds(self) -> Column:
+        return self._table.column("failed_builds")
+
+    @_column
+    def hypervisor_version(self) -> Column:
+        """0 where a node reports none."""
+        return self._table.column("hypervisor_version")
+
+    @_column
+    def free_pci_devices(self) -> Column:
+        return self._table.column("free_pci_devices")
+
+
+def table_of(fleet: Fleet) -> FleetTable:
+    """The shared state behind a view, for built-in rules to read. Plugins are not given this."""
+    return fleet._table

@@ -1,0 +1,111 @@
+"""One node, as a rule written for Nova sees it."""
+
+import copy
+import json
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from scheduler_daemon.fleet.aggregates import Membership
+from scheduler_daemon.fleet.fleet import COLUMNS, Fleet, table_of
+from scheduler_daemon.model.node import Aggregate, Instance, Node
+
+
+class Metric(NamedTuple):
+    name: str
+    value: float
+
+
+class CpuInfo(str):
+    """JSON text, as in Nova, that also answers like the mapping that it holds."""
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return json.loads(self).get(key, default)
+
+    def __getitem__(self, key: Any) -> Any:
+        return json.loads(self)[key] if isinstance(key, str) else super().__getitem__(key)
+
+
+class HostState:
+    """Has every column of `Fleet` as a number, and the rest of Nova's attributes.
+
+    Whatever it returns is its own copy, so changing that, or the object itself, changes nothing else.
+    """
+
+    numa_topology = None
+    pci_stats = None
+    updated = None
+
+    def __init__(self, fleet: Fleet, row: int) -> None:
+        self._fleet = fleet
+        self._table = table_of(fleet)
+        record = self._table.records[row]
+        self.row = row
+        self.host = record.host
+        self.nodename = self.hypervisor_hostname = record.node
+        self.uuid = record.uuid
+        self.limits: dict[str, Any] = {}
+
+    @property
+    def fleet(self) -> Fleet:
+        """The columns that this host is row `row` of."""
+        return self._fleet
+
+    def __repr__(self) -> str:
+        return f"({self.host}, {self.nodename})"
+
+    def __getattr__(self, name: str) -> Any:
+        if name in COLUMNS:
+            return getattr(self._fleet, name).item(self.row)
+        if name in ("host_ip", "hypervisor_type", "supported_instances", "stats", "inventory"):
+            return getattr(self._facts, name)
+        raise AttributeError(f"a host has no attribute {name!r}")
+
+    @cached_property
+    def _facts(self) -> Node:
+        return self._table.facts(self.row)
+
+    @cached_property
+    def cell_uuid(self) -> str:
+        return self._table.cells[self.row]
+
+    @cached_property
+    def traits(self) -> frozenset[str]:
+        return self._table.traits[self.row]
+
+    @cached_property
+    def cpu_info(self) -> CpuInfo:
+        return CpuInfo(json.dumps(self._facts.cpu_info))
+
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        return [Metric(*item) for item in self._facts.metrics.items()]
+
+    @cached_property
+    def aggregates(self) -> list[Aggregate]:
+        shared = self._table.memberships[self.row].aggregates
+        return [structs.replace(each, metadata=dict(each.metadata)) for each in shared]
+
+    @cached_property
+    def membership(self) -> Membership:
+        return Membership(self.aggregates)
+
+    @cached_property
+    def instances(self) -> dict[str, Instance]:
+        """Reported and claimed, by UUID."""
+        instances = self._table.instances(self.row)
+        return {
+            uuid: copy.deepcopy(each) if uuid in self._table.claims else each
+            for uuid, each in instances.items()
+        }
+
+    @cached_property
+    def service(self) -> dict[str, Any]:
+        return {
+            "host": self.host,
+            "binary": "nova-compute",
+            "disabled": self.disabled,
+            "disabled_reason": None,
+            "forced_down": self._table.column("forced_down").item(self.row),
+        }

@@ -1,0 +1,43 @@
+"""A fleet built from a snapshot, with no store behind it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+import msgspec
+
+from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.model.ledger import INSTANCE_POOL, Claim, NodeState, Whereabouts
+from scheduler_daemon.model.snapshot import FleetSnapshot
+
+
+class OfflineFleet:
+    def __init__(self, snapshot: FleetSnapshot) -> None:
+        self.table = FleetTable()
+        self._reported: dict[str, list[str]] = defaultdict(list)
+        self._members: dict[str | None, set[str]] = defaultdict(set)
+        for aggregate in snapshot.aggregates:
+            self.table.put_aggregate(aggregate.uuid, aggregate)
+        for entry in snapshot.nodes:
+            node = entry.report
+            used = Counter({INSTANCE_POOL: len(node.instances)})
+            for instance in node.instances:
+                used.update(instance.resources)
+                self._reported[instance.uuid].append(node.node)
+            state = NodeState(
+                up=not entry.down, disabled=entry.disabled, forced_down=entry.forced_down, reported=used
+            )
+            self.table.put_node(node.node, node.packed_facts())
+            self.table.put_instances(node.node, msgspec.json.encode(node.instances))
+            self.table.put_state(node.node, state)
+            for instance in entry.pending:
+                self.table.move_claim(instance.uuid, Claim(node.node, instance))
+            for instance in (*node.instances, *entry.pending):
+                if instance.group:
+                    self._members[instance.group].add(instance.uuid)
+
+    def locate(self, uuids: Iterable[str], group: str | None) -> Whereabouts:
+        members = self._members.get(group, set())
+        return Whereabouts(
+            {uuid: self._reported[uuid] for uuid in {*uuids, *members} if uuid in self._reported},
+            list(members),
+        )

@@ -1,0 +1,81 @@
+"""One resource class across the fleet."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from scheduler_daemon.fleet.distinct import Column, Mask, read_only
+from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.model.node import Inventory
+
+_NONE = Inventory(total=0)
+_MAX_RATIO = 10_000
+
+
+class Pool:
+    """A node that lacks the class has a total of 0. With `ratio_key`, aggregates can set the ratio."""
+
+    def __init__(self, table: FleetTable, name: str, ratio_key: str | None = None) -> None:
+        self._table, self._name, self._ratio_key = table, name, ratio_key
+
+    def _inventory(self, field: str, dtype: DTypeLike = np.int64) -> Column:
+        name = self._name
+        return self._table.inventories.map(
+            (name, field), lambda each: getattr(each.get(name, _NONE), field), dtype
+        )
+
+    @cached_property
+    def total(self) -> Column:
+        return self._inventory("total")
+
+    @cached_property
+    def reserved(self) -> Column:
+        return self._inventory("reserved")
+
+    @cached_property
+    def ratio(self) -> Column:
+        own = self._inventory("allocation_ratio", float)
+        if (key := self._ratio_key) is None:
+            return own
+        shared = self._table.memberships.map((key, float), lambda member: member.smallest(key, float), float)
+        return read_only(np.where((shared > 0) & (shared <= _MAX_RATIO), shared, own))
+
+    @cached_property
+    def limit(self) -> Column:
+        """The most that instances may hold."""
+        if self._ratio_key:
+            return read_only(np.floor((self.total - self.reserved) * self.ratio).astype(np.int64))
+        name = self._name
+        return self._table.inventories.map(
+            (name, "limit"), lambda each: _limit(each.get(name, _NONE)), np.int64
+        )
+
+    @cached_property
+    def reported(self) -> Column:
+        return self._table.reported(self._name)
+
+    @cached_property
+    def pending(self) -> Column:
+        return self._table.pending(self._name)
+
+    @cached_property
+    def used(self) -> Column:
+        return read_only(self.reported + self.pending)
+
+    def takes_in_one_piece(self, amount: int) -> Mask:
+        """Whether `amount` respects each node's min_unit, max_unit and step_size."""
+        name = self._name
+        return self._table.inventories.map(
+            (name, amount), lambda each: _allows(each.get(name, _NONE), amount)
+        )
+
+
+def _limit(inventory: Inventory) -> int:
+    return math.floor((inventory.total - inventory.reserved) * inventory.allocation_ratio)
+
+
+def _allows(inventory: Inventory, amount: int) -> bool:
+    largest = inventory.max_unit or inventory.total
+    return inventory.min_unit <= amount <= largest and amount % inventory.step_size == 0

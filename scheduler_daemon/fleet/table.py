@@ -1,0 +1,309 @@
+"""The fleet's columns, and the only code that writes them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from scheduler_daemon.fleet.aggregates import Membership
+from scheduler_daemon.fleet.distinct import Column, Distinct, Rows, read_only
+from scheduler_daemon.fleet.tags import Tag, TagIndex
+from scheduler_daemon.model.ledger import INSTANCE_POOL, Claim, NodeState
+from scheduler_daemon.model.node import Aggregate, Instance, Inventory, Node
+
+_decode_node = msgspec.json.Decoder(Node).decode
+_decode_instances = msgspec.json.Decoder(list[Instance]).decode
+
+_COLUMN_TYPES: dict[str, Any] = {
+    "up": bool,
+    "disabled": bool,
+    "forced_down": bool,
+    "claims": np.int64,
+    "num_io_ops": np.int64,
+    "failed_builds": np.int64,
+    "hypervisor_version": np.int64,
+    "disk_available_least": np.int64,
+    "free_pci_devices": np.int64,
+}
+_NO_DISK_LIMIT = 2**40
+
+
+class Capabilities(Struct, frozen=True):
+    hypervisor_type: str | None
+    hypervisor_version: int | None
+    cpu_info: dict[str, Any]
+    supported_instances: list[list[str]]
+
+
+class _Record(Struct, gc=False):
+    """What a row holds besides its columns. Reports stay packed, which takes a fraction of the memory."""
+
+    node: str
+    host: str = ""
+    uuid: str = ""
+    shape: str = ""
+    facts: bytes = b""
+    instances: bytes = b"[]"
+
+
+class FleetTable:
+    """One row for each node. Rows are dense, so removing a node moves another."""
+
+    def __init__(self) -> None:
+        self.records: list[_Record] = []
+        self.row_of: dict[str, int] = {}
+        self.node_of_uuid: dict[str, str] = {}
+        self.claims: dict[str, Claim] = {}
+        self.aggregates: dict[str, Aggregate] = {}
+        self.aggregates_version = ""
+        self.inventories: Distinct[Mapping[str, Inventory]] = Distinct()
+        self.traits: Distinct[frozenset[str]] = Distinct()
+        self.capabilities: Distinct[Capabilities] = Distinct()
+        self.stats: Distinct[Mapping[str, str]] = Distinct()
+        self.cells: Distinct[str] = Distinct()
+        self.addresses: Distinct[str | None] = Distinct()
+        self._room = 0
+        self._columns: dict[str, Column] = {name: np.zeros(0, kind) for name, kind in _COLUMN_TYPES.items()}
+        self._reported: dict[str, Column] = {}
+        self._pending: dict[str, Column] = {}
+        self._metrics: dict[str, Column] = {}
+        self._nodes_of_host: dict[str, list[str]] = {}  # by lower-case name
+        self._claimed_on: dict[str, set[str]] = {}
+        self._tags = TagIndex()
+        self._memberships: Distinct[Membership] | None = None
+        self._name_order: Rows | None = None
+        self._texts: dict[str, Distinct[str]] = {}
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    # Reading
+
+    def column(self, name: str) -> Column:
+        return read_only(self._columns[name][: len(self)])
+
+    def reported(self, pool: str) -> Column:
+        return self._slice(self._reported.get(pool), 0)
+
+    def pending(self, pool: str) -> Column:
+        return self._slice(self._pending.get(pool), 0)
+
+    def metric(self, name: str) -> Column:
+        return self._slice(self._metrics.get(name), np.nan)
+
+    def _slice(self, array: Column | None, absent: float) -> Column:
+        return read_only(np.full(len(self), absent) if array is None else array[: len(self)])
+
+    def facts(self, row: int) -> Node:
+        """A fresh copy of the node's report, less its instances."""
+        return _decode_node(self.records[row].facts)
+
+    def reported_instances(self, row: int) -> list[Instance]:
+        return _decode_instances(self.records[row].instances)
+
+    def instances(self, row: int) -> dict[str, Instance]:
+        """Those that the node reports, and those claimed on it."""
+        claimed = (self.claims[uuid].instance for uuid in self._claimed_on.get(self.records[row].node, ()))
+        return {instance.uuid: instance for instance in (*self.reported_instances(row), *claimed)}
+
+    def reported_use(self, row: int, uuid: str) -> Mapping[str, int] | None:
+        """What the node reports that the instance holds; None if it does not list it."""
+        if uuid.encode() not in self.records[row].instances:
+            return None
+        return next((each.resources for each in self.reported_instances(row) if each.uuid == uuid), None)
+
+    def rows_of_host(self, host: str, *, any_case: bool = False) -> list[int]:
+        rows = (self.row_of[node] for node in self._nodes_of_host.get(host.lower(), ()))
+        return [row for row in rows if any_case or self.records[row].host == host]
+
+    def tagged(self, tag: Tag) -> Column:
+        """How many of each node's instances carry the tag."""
+        counts = self._tags.counts(tag, self.row_of, lambda node: self.instances(self.row_of[node]).values())
+        column = np.zeros(len(self), np.int64)
+        column[[self.row_of[node] for node in counts]] = list(counts.values())
+        return column
+
+    def texts(self, field: str) -> Distinct[str]:
+        """Every row's `host`, `node` or `uuid`."""
+        if field not in self._texts:
+            self._texts[field] = column = Distinct[str]()
+            for row, record in enumerate(self.records):
+                column.put(row, text := getattr(record, field), text)
+        return self._texts[field]
+
+    @property
+    def name_order(self) -> Rows:
+        """Each row's place when nodes are sorted by name. It breaks ties the same way in every process."""
+        if self._name_order is None:
+            self._name_order = np.empty(len(self), np.intp)
+            self._name_order[[self.row_of[node] for node in sorted(self.row_of)]] = np.arange(len(self))
+        return self._name_order
+
+    @property
+    def memberships(self) -> Distinct[Membership]:
+        if self._memberships is None:
+            by_host = defaultdict(list)
+            for uuid, aggregate in sorted(self.aggregates.items()):
+                for host in set(aggregate.hosts):
+                    by_host[host].append(uuid)
+            shared: dict[tuple[str, ...], Membership] = {}
+            self._memberships = Distinct()
+            for row, record in enumerate(self.records):
+                key = tuple(by_host.get(record.host, ()))
+                if key not in shared:
+                    shared[key] = Membership(self.aggregates[uuid] for uuid in key)
+                self._memberships.put(row, shared[key], key)
+        return self._memberships
+
+    # Writing absolute values, as the store sends them
+
+    def put_node(self, name: str, facts: bytes) -> None:
+        node = _decode_node(facts)
+        row = self.row_of[name] if name in self.row_of else self._add_row(name)
+        record = self.records[row]
+        if (record.host, record.uuid) != (node.host, node.uuid):
+            self._unlist(record)
+            record.host, record.uuid = node.host, node.uuid
+            self._nodes_of_host.setdefault(node.host.lower(), []).append(name)
+            self.node_of_uuid[node.uuid] = name
+        record.facts = facts
+        capabilities = Capabilities(
+            node.hypervisor_type, node.hypervisor_version, node.cpu_info, node.supported_instances
+        )
+        self.inventories.put(row, node.inventory, frozenset(node.inventory.items()))
+        self.traits.put(row, traits := frozenset([*node.traits, "OWNER_NOVA"]), traits)
+        self.capabilities.put(row, capabilities, msgspec.json.encode(capabilities))
+        self.stats.put(row, node.stats, frozenset(node.stats.items()))
+        self.cells.put(row, node.cell, node.cell)
+        self.addresses.put(row, node.host_ip, node.host_ip)
+        columns, least = self._columns, node.disk_available_least
+        columns["num_io_ops"][row] = node.num_io_ops
+        columns["failed_builds"][row] = node.failed_builds
+        columns["hypervisor_version"][row] = node.hypervisor_version or 0
+        columns["disk_available_least"][row] = _NO_DISK_LIMIT if least is None else least
+        columns["free_pci_devices"][row] = sum(pool.count for pool in node.pci_pools)
+        self._put_amounts(self._metrics, row, node.metrics, np.nan)
+
+    def put_instances(self, name: str, packed: bytes) -> None:
+        if name in self.row_of:
+            self.records[self.row_of[name]].instances = packed
+            self._tags.outdate(name)
+
+    def put_state(self, name: str, state: NodeState) -> None:
+        if (row := self.row_of.get(name)) is None:
+            return
+        self.records[row].shape = state.shape
+        for column in ("up", "disabled", "forced_down", "claims"):
+            self._columns[column][row] = getattr(state, column)
+        self._put_amounts(self._reported, row, state.reported, 0)
+        self._put_amounts(self._pending, row, state.pending, 0)
+
+    def put_claim(self, uuid: str, claim: Claim | None) -> None:
+        """Record a claim, or its end. The node's totals come with its state."""
+        if old := self.claims.pop(uuid, None):
+            self._claimed_on[old.node].remove(uuid)
+            if not self._claimed_on[old.node]:
+                del self._claimed_on[old.node]
+            self._tags.outdate(old.node)
+        if claim:
+            self.claims[uuid] = claim
+            self._claimed_on.setdefault(claim.node, set()).add(uuid)
+            self._tags.outdate(claim.node)
+
+    def put_aggregate(self, uuid: str, aggregate: Aggregate | None) -> None:
+        self.aggregates.pop(uuid, None)
+        if aggregate:
+            self.aggregates[uuid] = aggregate
+        self._memberships = None
+
+    def remove_node(self, name: str) -> None:
+        if (row := self.row_of.pop(name, None)) is None:
+            return
+        self._unlist(self.records[row])
+        self._tags.outdate(name)
+        last = self.records.pop()
+        if last.node != name:
+            self.records[row], self.row_of[last.node] = last, row
+        for arrays, absent in self._array_families():
+            for array in arrays.values():
+                array[row] = array[len(self)]
+                array[len(self)] = absent
+        for column in (
+            self.inventories,
+            self.traits,
+            self.capabilities,
+            self.stats,
+            self.cells,
+            self.addresses,
+        ):
+            column.fill_from_last(row)
+
+    # Claiming without a store
+
+    def move_claim(self, uuid: str, claim: Claim | None) -> None:
+        """Replace an instance's claim and adjust the totals, as the store would."""
+        for held, sign in ((self.claims.get(uuid), -1), (claim, 1)):
+            if held and (row := self.row_of.get(held.node)) is not None:
+                self._columns["claims"][row] += sign
+                for pool, amount in self._beyond_reported(row, held.instance).items():
+                    self._array(self._pending, pool, 0)[row] += sign * amount
+        self.put_claim(uuid, claim)
+
+    @contextmanager
+    def trial(self, uuids: list[str]) -> Iterator[None]:
+        """Put these instances' claims back as they were, whatever `move_claim` does to them meanwhile."""
+        before = {uuid: self.claims.get(uuid) for uuid in uuids}
+        try:
+            yield
+        finally:
+            for uuid, claim in before.items():
+                if self.claims.get(uuid) is not claim:
+                    self.move_claim(uuid, claim)
+
+    def _beyond_reported(self, row: int, instance: Instance) -> Mapping[str, int]:
+        reported = self.reported_use(row, instance.uuid)
+        if reported is None:
+            return {**instance.resources, INSTANCE_POOL: 1}
+        return Counter(instance.resources) - Counter(reported)
+
+    def _add_row(self, name: str) -> int:
+        row = self.row_of[name] = len(self)
+        self.records.append(_Record(name))
+        if row == self._room:
+            more = max(self._room, 16)
+            self._room += more
+            for arrays, absent in self._array_families():
+                for key, array in arrays.items():
+                    arrays[key] = np.append(array, np.full(more, absent, array.dtype))
+        return row
+
+    def _unlist(self, record: _Record) -> None:
+        """Drop a row from the indexes by name."""
+        if nodes := self._nodes_of_host.get(record.host.lower()):
+            nodes.remove(record.node)
+            if not nodes:
+                del self._nodes_of_host[record.host.lower()]
+        if self.node_of_uuid.get(record.uuid) == record.node:
+            del self.node_of_uuid[record.uuid]
+        self._memberships = self._name_order = None
+        self._texts.clear()
+
+    def _array_families(self) -> list[tuple[dict[str, Column], float]]:
+        return [(self._columns, 0), (self._reported, 0), (self._pending, 0), (self._metrics, np.nan)]
+
+    def _array(self, arrays: dict[str, Column], name: str, absent: float) -> Column:
+        if name not in arrays:
+            arrays[name] = np.full(self._room, absent)
+        return arrays[name]
+
+    def _put_amounts(
+        self, arrays: dict[str, Column], row: int, amounts: Mapping[str, float], absent: float
+    ) -> None:
+        for name in amounts.keys() - arrays.keys():
+            self._array(arrays, name, absent)
+        for name, array in arrays.items():
+            array[row] = amounts.get(name, absent)

@@ -1,0 +1,67 @@
+"""Weighers of what an instance would be placed beside."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from scheduler_daemon.conf.pairs import parse_pairs
+from scheduler_daemon.conf.settings import Settings
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fleet.distinct import Column
+from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.fleet.tags import image_property_tag
+from scheduler_daemon.weights.base import TunableWeigher
+
+
+class _SoftPolicyWeigher(TunableWeigher):
+    policy: ClassVar[str]
+    sign: ClassVar[int]
+
+    def weigh(self, fleet: Fleet, request: Request) -> Column | None:
+        group = request.spec.instance_group
+        if not group or group.policy != self.policy:
+            return None
+        weights = np.zeros(len(fleet))
+        for host, members in request.members_on.items():
+            weights[table_of(fleet).rows_of_host(host)] = self.sign * len(members)
+        return weights
+
+
+class ServerGroupSoftAffinityWeigher(_SoftPolicyWeigher):
+    multiplier_option, policy, sign = "soft_affinity_weight_multiplier", "soft-affinity", 1
+
+
+class ServerGroupSoftAntiAffinityWeigher(_SoftPolicyWeigher):
+    multiplier_option, policy, sign = "soft_anti_affinity_weight_multiplier", "soft-anti-affinity", -1
+
+
+class CrossCellWeigher(TunableWeigher):
+    """Prefer the instance's own cell for a move that may leave it."""
+
+    multiplier_option = "cross_cell_move_weight_multiplier"
+
+    def weigh(self, fleet: Fleet, request: Request) -> Column | None:
+        destination = request.spec.requested_destination
+        if not (destination and destination.cell and destination.allow_cross_cell_move):
+            return None
+        return fleet.in_cell(destination.cell.uuid)
+
+
+class ImagePropertiesWeigher(TunableWeigher):
+    """Count the instances on a host that share each of the image's properties."""
+
+    multiplier_option = "image_props_weight_multiplier"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        option = "[filter_scheduler] image_props_weight_setting"
+        self._ratios = dict(parse_pairs(option, self.options.image_props_weight_setting))
+
+    def weigh(self, fleet: Fleet, request: Request) -> Column | None:
+        if not self.options.image_props_weight_multiplier:
+            return None  # as in Nova, an aggregate cannot switch it on
+        total = np.zeros(len(fleet))
+        for key, value in request.image.text_properties().items():
+            if ratio := self._ratios.get(key, 0) if self._ratios else 1:
+                total += ratio * table_of(fleet).tagged(image_property_tag(key, value))
+        return total

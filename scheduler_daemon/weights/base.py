@@ -1,0 +1,71 @@
+"""The two forms of a weigher."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fit.rule import Rule
+from scheduler_daemon.fleet.distinct import Column
+from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.host import HostState
+
+
+class Weigher(Rule, ABC):
+    """A weigher in column form.
+
+    Its values are scaled to run from 0 to 1 over the hosts that passed, and then multiplied. `minval` and
+    `maxval` fix the ends of that scale; otherwise the lowest and the highest host do.
+    """
+
+    minval: float | None = None
+    maxval: float | None = None
+
+    @abstractmethod
+    def weigh(self, fleet: Fleet, request: Request) -> Column | None:
+        """A value for each host, the higher the better; None if all would be the same."""
+
+    def multiplier(self, fleet: Fleet) -> Column | float:
+        """One number, or one for each host."""
+        return 1.0
+
+
+class TunableWeigher(Weigher):
+    """Its multiplier is an option, and an aggregate's metadata can override that under the same name."""
+
+    multiplier_option: ClassVar[str]
+
+    def multiplier(self, fleet: Fleet) -> Column | float:
+        return fleet.aggregate_number(self.multiplier_option, getattr(self.options, self.multiplier_option))
+
+
+@dataclass
+class WeighedHost:
+    obj: HostState
+    weight: float = 0.0
+
+
+class BaseHostWeigher:
+    """A weigher in Nova's form: define `_weigh_object`, or `weigh_objects`."""
+
+    minval: float | None = None
+    maxval: float | None = None
+
+    def _weigh_object(self, host_state: HostState, weight_properties: Any) -> float:
+        raise NotImplementedError("define _weigh_object or weigh_objects")
+
+    def weigh_objects(
+        self, weighed_obj_list: list[WeighedHost], weight_properties: Any
+    ) -> Iterable[float] | None:
+        lowest = float("-inf") if self.minval is None else self.minval
+        highest = float("inf") if self.maxval is None else self.maxval
+        weights = (self._weigh_object(host.obj, weight_properties) for host in weighed_obj_list)
+        return [min(max(weight, lowest), highest) for weight in weights]
+
+    def weight_multiplier(self, host_state: HostState | None = None) -> float:
+        """Override this, with or without `host_state`, or the still older `_weight_multiplier`."""
+        return self._weight_multiplier()
+
+    def _weight_multiplier(self) -> float:
+        return 1.0

@@ -1,0 +1,62 @@
+"""Weighers of how busy, how healthy and how new a host is."""
+
+import numpy as np
+
+from scheduler_daemon.conf.pairs import parse_pairs
+from scheduler_daemon.conf.settings import Settings
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fleet.distinct import Column
+from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.weights.base import TunableWeigher, Weigher
+
+
+class IoOpsWeigher(TunableWeigher):
+    multiplier_option, minval = "io_ops_weight_multiplier", 0
+
+    def weigh(self, fleet: Fleet, request: Request) -> Column:
+        return fleet.num_io_ops
+
+
+class NumInstancesWeigher(TunableWeigher):
+    multiplier_option = "num_instances_weight_multiplier"
+
+    def weigh(self, fleet: Fleet, request: Request) -> Column:
+        return fleet.num_instances
+
+
+class HypervisorVersionWeigher(TunableWeigher):
+    multiplier_option = "hypervisor_version_weight_multiplier"
+
+    def weigh(self, fleet: Fleet, request: Request) -> Column:
+        return fleet.hypervisor_version
+
+
+class BuildFailureWeigher(TunableWeigher):
+    multiplier_option = "build_failure_weight_multiplier"
+
+    def multiplier(self, fleet: Fleet) -> Column | float:
+        return -super().multiplier(fleet)
+
+    def weigh(self, fleet: Fleet, request: Request) -> Column | None:
+        return fleet.failed_builds if fleet.failed_builds.any() else None
+
+
+class MetricsWeigher(Weigher):
+    """The sum of the metrics in `[metrics] weight_setting`, each times its ratio."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._ratios = parse_pairs("[metrics] weight_setting", settings.metrics.weight_setting)
+
+    def multiplier(self, fleet: Fleet) -> Column | float:
+        return fleet.aggregate_number("metrics_weight_multiplier", self.settings.metrics.weight_multiplier)
+
+    def weigh(self, fleet: Fleet, request: Request) -> Column | None:
+        if not self._ratios:
+            return None
+        total, unavailable = np.zeros(len(fleet)), np.zeros(len(fleet), bool)
+        for name, ratio in self._ratios:
+            values = fleet.metric(name)
+            total += np.nan_to_num(values) * ratio
+            unavailable |= np.isnan(values) & np.not_equal(ratio * self.multiplier(fleet), 0)
+        return np.where(unavailable, self.settings.metrics.weight_of_unavailable, total)
