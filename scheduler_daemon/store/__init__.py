@@ -1,0 +1,1 @@
+"""Redis: the ledger, its change feed and the reporter."""

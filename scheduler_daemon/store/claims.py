@@ -1,0 +1,53 @@
+"""Making a plan true, and giving claims up."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+
+from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.ledger import Plan
+from scheduler_daemon.model.request import SelectCall
+from scheduler_daemon.store.connection import Store
+
+
+class ClaimRefused(Exception):
+    """The fleet is no longer as the plan assumed. Nothing was written."""
+
+    def __init__(self, why: str, node: str) -> None:
+        super().__init__(f"{why} ({node!r})" if node else why)
+
+
+def digest_of(*values: object) -> str:
+    return hashlib.blake2b(msgspec.json.encode(values, order="deterministic"), digest_size=12).hexdigest()
+
+
+@dataclass(frozen=True)
+class Claimant:
+    """How the store knows a request when it comes again."""
+
+    digest: str  # of the arguments
+    request: str | None  # of those and the request id; None for `claim`, which has no such memory
+
+    @classmethod
+    def of_select(cls, call: SelectCall, context: Context) -> Self:
+        digest = digest_of(call.spec, call.instance_uuids)
+        return cls(digest, digest_of(digest, context.request_id))
+
+    @classmethod
+    def of_direct_claim(cls, call: SelectCall, node_uuid: str) -> Self:
+        return cls(digest_of(call.spec, call.instance_uuids, node_uuid), None)
+
+
+def claim(store: Store, plan: Plan, claimant: Claimant) -> None:
+    direct = claimant.request is None
+    if refusal := store.run(
+        "claim", plan=plan, digest=claimant.digest, request=claimant.request, direct=direct
+    ):
+        raise ClaimRefused(*(part.decode() for part in refusal))
+
+
+def release(store: Store, instance_uuids: list[str]) -> int:
+    """Returns how many claims there were."""
+    return int(store.run("release", instances=instance_uuids))

@@ -1,0 +1,98 @@
+"""Keeping a copy of the store's tables current."""
+
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, TypeVar
+
+import msgspec
+
+from scheduler_daemon.model.errors import SchedulerUnavailable
+from scheduler_daemon.model.ledger import Whereabouts
+from scheduler_daemon.store.connection import Store
+
+# In the order of a load: a node's facts come before what hangs on them.
+TABLES = ("versions", "aggregates", "nodes", "instances", "states", "claims")
+
+_SCAN_PAGE = 1000
+_MOST_RELOADS = 4
+_HOLDS = {
+    b"lost": (
+        "Redis has lost data that only an operator can put back, such as aggregates. Restore it with"
+        " `schedctl fleet load`, or go on without it with `schedctl fleet resume`"
+    ),
+    b"refilling": "The store is new or has lost its data, and agents have not yet had time to report",
+}
+
+
+class StoreOnHold(SchedulerUnavailable):
+    """Redis answers, but what it holds cannot be trusted yet."""
+
+
+class Copy(Protocol):
+    def apply(self, table: str, key: str, value: bytes) -> None:
+        """Set an absolute value; an empty one deletes."""
+
+
+C = TypeVar("C", bound=Copy)
+
+
+class FeedReader(Generic[C]):
+    """Loads the tables in pages and then replays the feed from before the load, which makes them agree."""
+
+    def __init__(self, store: Store, new_copy: Callable[[], C], *, read_only: bool = False) -> None:
+        self.copy = new_copy()
+        self.reloads = 0
+        self._store, self._new_copy, self._read_only = store, new_copy, read_only
+        self._seen_id: str | None = None
+        self._seen_token: str | None = None
+
+    def catch_up(
+        self, instances: list[str] | None = None, group: str | None = None, request: str | None = None
+    ) -> Whereabouts:
+        """Afterwards the copy holds every write that came before this call."""
+        first_reload = self.reloads
+        while self.reloads - first_reload <= _MOST_RELOADS:
+            status, *reply = self._store.run_and_remember(
+                "catch_up",
+                seen_id=self._seen_id,
+                seen_token=self._seen_token,
+                read_only=self._read_only,
+                instances=instances,
+                group=group,
+                request=request,
+            )
+            if status == b"reload":
+                self._reload(reply[0].decode(), reply[1].decode())
+                continue
+            self._replay(reply[0])
+            if status in _HOLDS and not self._read_only:
+                raise StoreOnHold(_HOLDS[status])
+            if status != b"more":
+                return _whereabouts(*reply[1:])
+        raise SchedulerUnavailable(
+            "The fleet changes faster than it can be loaded; raise [store] feed_length"
+        )
+
+    def _reload(self, head_id: str, head_token: str) -> None:
+        self.reloads += 1
+        self._seen_id = self._seen_token = None
+        self.copy = self._new_copy()  # the old one goes first, or a reload would need twice the memory
+        with self._store.reaching():
+            for table in TABLES:
+                for key, value in self._store.redis.hscan_iter(self._store.key(table), count=_SCAN_PAGE):
+                    self.copy.apply(table, key.decode(), value)
+        self._seen_id, self._seen_token = head_id or None, head_token
+
+    def _replay(self, entries: list[Any]) -> None:
+        for entry_id, (_, token, *changes) in entries:
+            for place, value in zip(changes[::2], changes[1::2], strict=True):
+                table, _, key = place.decode().partition(":")
+                self.copy.apply(table, key, value)
+            self._seen_id, self._seen_token = entry_id.decode(), token.decode()
+
+
+def _whereabouts(reported: list[Any], members: list[bytes], settled: list[Any]) -> Whereabouts:
+    return Whereabouts(
+        {uuid.decode(): msgspec.json.decode(nodes) for uuid, nodes in reported},
+        [uuid.decode() for uuid in members],
+        {uuid.decode(): node.decode() for uuid, node in settled},
+    )

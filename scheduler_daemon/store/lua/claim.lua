@@ -1,0 +1,146 @@
+-- Claim a whole plan or none of it. Returns nothing, or why not and on which node.
+-- It knows no policy: it compares the amounts, limits and versions that the plan carries.
+
+local MOST_REQUESTS = 16 -- remembered for one claim; each repeat can bring a new request id
+
+local plan = call.plan
+
+if hold() then
+  return {'on hold', ''}
+end
+if (redis.call('HGET', key('versions'), 'aggregates') or '') ~= plan.aggregates_version then
+  return {'aggregates changed', ''}
+end
+
+local held, new_placements = {}, {}
+for _, placement in ipairs(plan.placements) do
+  local uuid = placement.instance.uuid
+  local old = get_json('claims', uuid)
+  local is_repeat = old and old.digest == call.digest and is_usable(old.node)
+  if not is_repeat and call.request and redis.call('HEXISTS', key_for('settled', call.request), uuid) == 1 then
+    return {'settled', placement.node}
+  end
+  if placement.renews then
+    if not (old and old.node == placement.node and (is_repeat or call.direct) and is_usable(old.node)) then
+      return {'claim ended', placement.node}
+    end
+  elseif is_repeat and not call.direct then
+    return {'repeated', old.node} -- another worker has just served the same request
+  else
+    new_placements[#new_placements + 1] = placement
+  end
+  held[uuid] = old
+end
+
+local replaced = {}
+for _, placement in ipairs(new_placements) do
+  local uuid = placement.instance.uuid
+  replaced[uuid] = true
+  if held[uuid] then count_claim(held[uuid], -1) end
+end
+
+-- The hosts that an instance is on. A report from an up node outranks one from a down node.
+local function hosts_of(uuid)
+  local on_up, on_down = {}, {}
+  for _, node in ipairs(nodes_listing(uuid)) do
+    local state = state_of(node)
+    if state then
+      local hosts = is_alive(node) and not state.forced_down and on_up or on_down
+      hosts[state.host] = true
+    end
+  end
+  local hosts = next(on_up) and on_up or on_down
+  local claim = not replaced[uuid] and get_json('claims', uuid)
+  if claim and state_of(claim.node) then
+    hosts[state_of(claim.node).host] = true
+  end
+  return hosts
+end
+
+local members_on, member_count, occupied = {}, {}, 0
+
+local function add_member(uuid, host)
+  members_on[host] = members_on[host] or {}
+  if not members_on[host][uuid] then
+    members_on[host][uuid] = true
+    member_count[host] = (member_count[host] or 0) + 1
+    occupied = occupied + 1
+  end
+end
+
+local group, listed_hosts = plan.group, {}
+if group then
+  for _, members in ipairs({group.members or {}, group.uuid and redis.call('HKEYS', key_for('group', group.uuid)) or {}}) do
+    for _, uuid in ipairs(members) do
+      for host in pairs(hosts_of(uuid)) do add_member(uuid, host) end
+    end
+  end
+  for _, host in ipairs(group.hosts or {}) do listed_hosts[host] = true end
+end
+
+local function group_allows(uuid, host)
+  local own_hosts = hosts_of(uuid)
+  if own_hosts[host] then
+    return true -- staying put makes nothing worse
+  end
+  if group.most then
+    return (member_count[host] or 0) < group.most
+  end
+  local others = occupied
+  for own in pairs(own_hosts) do
+    if members_on[own] and members_on[own][uuid] then others = others - 1 end
+  end
+  return listed_hosts[host] or members_on[host] or (others == 0 and not next(listed_hosts))
+end
+
+local claims = {}
+for index, placement in ipairs(new_placements) do
+  local node, uuid = placement.node, placement.instance.uuid
+  if not is_usable(node) then
+    return {'not in service', node}
+  end
+  local state = state_of(node)
+  if state.shape ~= placement.shape then
+    return {'node changed', node}
+  end
+  local claim = {node = node, instance = placement.instance, digest = call.digest}
+  claim.requests = call.request and {call.request}
+  local extra = beyond_report(claim)
+  for pool, limit in pairs(placement.limits or {}) do
+    local amount = extra[pool] or 0
+    if amount > 0 and (state.reported[pool] or 0) + (state.pending[pool] or 0) + amount > limit then
+      return {'lacks ' .. pool, node}
+    end
+  end
+  if group then
+    if not group_allows(uuid, state.host) then
+      return {'group policy', node}
+    end
+    add_member(uuid, state.host)
+  end
+  count_claim(claim, 1)
+  claims[index] = claim
+end
+
+-- Every check has passed. A full Redis refuses only a script's first write, and only one that can add data.
+for _, placement in ipairs(plan.placements) do
+  lease(placement.instance.uuid)
+end
+for _, claim in ipairs(claims) do
+  local old = held[claim.instance.uuid]
+  if old then erase_claim(old, old.digest ~= call.digest and '' or nil) end
+  record_claim(claim)
+end
+for _, placement in ipairs(plan.placements) do
+  local claim = placement.renews and call.request and held[placement.instance.uuid]
+  if claim then
+    local requests = {call.request}
+    for _, request in ipairs(claim.requests or {}) do
+      if request ~= call.request and #requests < MOST_REQUESTS then requests[#requests + 1] = request end
+    end
+    claim.requests = requests
+    put_claim(claim)
+  end
+end
+finish()
+return {}

@@ -1,0 +1,112 @@
+-- Stands before every script: the call, the store's own record, and the change feed.
+-- Redis keeps the writes of a script that fails midway, so each script checks everything before it writes.
+
+local FORMAT = 1
+local ENTRY_BYTES = 4096 -- a feed entry closes at this size, so that the feed's length bounds its memory
+
+local call = cjson.decode(ARGV[1])
+local clock = redis.call('TIME')
+local now = tonumber(clock[1]) * 1000 + math.floor(tonumber(clock[2]) / 1000)
+
+local function key(name)
+  return call.prefix .. ':' .. name
+end
+
+-- With colons escaped, no node's name can reach into another prefix.
+local function key_for(kind, name)
+  local escaped = string.gsub(name, '[%%:]', {['%'] = '%25', [':'] = '%3A'})
+  return key(kind .. '/' .. escaped)
+end
+
+local function get_json(name, field)
+  local text = redis.call('HGET', key(name), field)
+  return text and cjson.decode(text) or nil
+end
+
+local meta = {}
+local stored_meta = redis.call('HGETALL', key('meta'))
+for index = 1, #stored_meta, 2 do
+  meta[stored_meta[index]] = stored_meta[index + 1]
+end
+if meta.format and tonumber(meta.format) > FORMAT then
+  return redis.error_reply('NEWER_FORMAT ' .. meta.format)
+end
+
+local function set_meta(field, value)
+  redis.call('HSET', key('meta'), field, value)
+  meta[field] = value
+end
+
+local function meta_number(field)
+  return tonumber(meta[field] or 0)
+end
+
+local changes, change_bytes, entries_written = {}, 0, 0
+
+local function close_entry()
+  entries_written = entries_written + 1
+  local token = call.token .. '.' .. entries_written
+  local id = redis.call('XADD', key('feed'), 'MAXLEN', '~', call.feed_length, '*', 'token', token, unpack(changes))
+  redis.call('HSET', key('meta'), 'head', id, 'token', token)
+  meta.head, meta.token = id, token
+  changes, change_bytes = {}, 0
+end
+
+-- Write to a table that workers mirror; without a value, delete.
+local function put(name, field, value)
+  if value then
+    redis.call('HSET', key(name), field, value)
+  else
+    redis.call('HDEL', key(name), field)
+  end
+  changes[#changes + 1] = name .. ':' .. field
+  changes[#changes + 1] = value or ''
+  change_bytes = change_bytes + #field + #(value or '') + 16
+  if change_bytes >= ENTRY_BYTES then
+    close_entry()
+  end
+end
+
+if not meta.id and not call.read_only then
+  set_meta('format', FORMAT)
+  set_meta('id', call.token)
+  set_meta('born', now)
+  close_entry()
+end
+
+-- What only an operator can put back: aggregates, hand-written nodes, and disabled or forced-down flags.
+local function note_operator_write()
+  set_meta('revision', math.max(now, meta_number('revision') + 1))
+end
+
+-- Callers keep this and send it back as `known`. A store that has forgotten it has lost data.
+local function identity()
+  local curated = redis.call('EXISTS', key('aggregates'), key('curated')) > 0
+  local agents = redis.call('EXISTS', key('beats')) > 0
+  return cjson.encode({id = meta.id or '', revision = curated and meta_number('revision') or 0, agents = agents})
+end
+
+if call.known and not call.read_only then
+  local known = call.known
+  local replaced = known.id ~= meta.id
+  local forgotten = replaced or known.revision > meta_number('revision')
+  if forgotten and known.revision > meta_number('vouched') and not meta.lost then
+    set_meta('lost', now)
+  end
+  if replaced and known.agents and not meta.refilling then
+    set_meta('refilling', now)
+  end
+end
+
+-- Why nothing may be scheduled now, if anything.
+local function hold()
+  if meta.lost then
+    return 'lost'
+  end
+  if now < meta_number('born') + call.recovery_time then
+    if meta.refilling or (redis.call('EXISTS', key('nodes')) == 0 and not meta.vouched) then
+      return 'refilling'
+    end
+  end
+  return nil
+end

@@ -1,0 +1,159 @@
+-- Node states and claims. On a node an instance uses, in each pool, the larger of its report and its claim.
+
+local INSTANCE_POOL = 'instances'
+local SETTLED_SECONDS = 30 * 60
+
+local states, changed_states = {}, {}
+
+-- Changes to a state stay in memory until `finish`, so a script can try a plan and walk away.
+local function state_of(node)
+  if states[node] == nil then
+    local state = get_json('states', node)
+    if state then
+      state.reported, state.pending = state.reported or {}, state.pending or {}
+    end
+    states[node] = state or false
+  end
+  return states[node] or nil
+end
+
+local function note_change(node)
+  changed_states[node] = true
+end
+
+local function finish()
+  for node in pairs(changed_states) do
+    local state = states[node]
+    local curated = state and (not state.agent or state.disabled or state.forced_down)
+    redis.call(curated and 'SADD' or 'SREM', key('curated'), node)
+    if state then
+      -- An empty table has no one JSON form.
+      state.reported = next(state.reported) and state.reported or nil
+      state.pending = next(state.pending) and state.pending or nil
+    end
+    put('states', node, state and cjson.encode(state) or nil)
+  end
+  states, changed_states = {}, {}
+  if #changes > 0 then
+    close_entry()
+  end
+end
+
+local function is_alive(node)
+  local state = state_of(node)
+  if not (state and state.up) then
+    return false
+  end
+  local beat = state.agent and redis.call('ZSCORE', key('beats'), node)
+  return not beat or tonumber(beat) > now - call.down_time
+end
+
+local function has_live_agent(node)
+  return is_alive(node) and state_of(node).agent
+end
+
+local function is_usable(node)
+  return is_alive(node) and not state_of(node).disabled and not state_of(node).forced_down
+end
+
+local function by_uuid(packed)
+  local instances = {}
+  for _, instance in ipairs(cjson.decode(packed or '[]')) do
+    instances[instance.uuid] = instance
+  end
+  return instances
+end
+
+local listings = {}
+
+local function listed_on(node)
+  listings[node] = listings[node] or by_uuid(redis.call('HGET', key('instances'), node) or nil)
+  return listings[node]
+end
+
+local function nodes_listing(uuid)
+  return get_json('where', uuid) or {}
+end
+
+local function report_of(uuid, node)
+  for _, name in ipairs(nodes_listing(uuid)) do
+    if name == node then
+      return listed_on(node)[uuid]
+    end
+  end
+  return nil
+end
+
+local function add_to(totals, pool, amount)
+  local sum = (totals[pool] or 0) + amount
+  totals[pool] = sum ~= 0 and sum or nil
+end
+
+-- What a claim holds beyond the node's report of the same instance.
+local function beyond_report(claim)
+  local reported = report_of(claim.instance.uuid, claim.node)
+  local extra = {[INSTANCE_POOL] = reported and 0 or 1}
+  for pool, amount in pairs(claim.instance.resources) do
+    extra[pool] = math.max(amount - (reported and reported.resources[pool] or 0), 0)
+  end
+  return extra
+end
+
+-- Add a claim to its node's totals, or with a sign of -1 take it out.
+local function count_claim(claim, sign)
+  local state = state_of(claim.node)
+  if state then
+    for pool, amount in pairs(beyond_report(claim)) do
+      add_to(state.pending, pool, sign * amount)
+    end
+    state.claims = state.claims + sign
+    note_change(claim.node)
+  end
+end
+
+-- A group's hash counts the reports and claims that name each member.
+local function count_member(instance, sign)
+  if instance.group then
+    local members = key_for('group', instance.group)
+    if redis.call('HINCRBY', members, instance.uuid, sign) <= 0 then
+      redis.call('HDEL', members, instance.uuid)
+    end
+  end
+end
+
+local function lease(uuid)
+  redis.call('ZADD', key('leases'), now + call.claim_ttl, uuid)
+end
+
+local function put_claim(claim)
+  put('claims', claim.instance.uuid, cjson.encode(claim))
+end
+
+local function record_claim(claim)
+  put_claim(claim)
+  lease(claim.instance.uuid)
+  redis.call('SADD', key_for('claimed', claim.node), claim.instance.uuid)
+  count_member(claim.instance, 1)
+end
+
+-- `outcome` is what a late copy of the request will learn: the node that confirmed, or '' for replaced.
+local function erase_claim(claim, outcome)
+  local uuid = claim.instance.uuid
+  put('claims', uuid, nil)
+  redis.call('ZREM', key('leases'), uuid)
+  redis.call('SREM', key_for('claimed', claim.node), uuid)
+  count_member(claim.instance, -1)
+  for _, request in ipairs(outcome and claim.requests or {}) do
+    redis.call('HSET', key_for('settled', request), uuid, outcome)
+    redis.call('EXPIRE', key_for('settled', request), SETTLED_SECONDS)
+  end
+end
+
+local function drop_claim(uuid, outcome)
+  local claim = get_json('claims', uuid)
+  if claim then
+    erase_claim(claim, outcome)
+    count_claim(claim, -1)
+  end
+  return claim
+end

@@ -1,0 +1,141 @@
+-- Writing and removing a node, for agents and for `fleet load`.
+
+local function same_size(one, other)
+  for pool, amount in pairs(one) do
+    if (other[pool] or 0) ~= amount then return false end
+  end
+  for pool, amount in pairs(other) do
+    if (one[pool] or 0) ~= amount then return false end
+  end
+  return true
+end
+
+local function set_listing(uuid, node, is_listed)
+  local nodes = is_listed and {node} or {}
+  for _, other in ipairs(nodes_listing(uuid)) do
+    if other ~= node then nodes[#nodes + 1] = other end
+  end
+  if #nodes > 0 then
+    redis.call('HSET', key('where'), uuid, cjson.encode(nodes))
+  else
+    redis.call('HDEL', key('where'), uuid)
+  end
+end
+
+local function replace_instances(node, before, after)
+  local state = state_of(node)
+  for uuid, old in pairs(before) do
+    if not after[uuid] then set_listing(uuid, node, false) end
+    if not after[uuid] or after[uuid].group ~= old.group then count_member(old, -1) end
+  end
+  state.reported = {}
+  for uuid, new in pairs(after) do
+    if not before[uuid] then set_listing(uuid, node, true) end
+    if not before[uuid] or before[uuid].group ~= new.group then count_member(new, 1) end
+    add_to(state.reported, INSTANCE_POOL, 1)
+    for pool, amount in pairs(new.resources) do
+      add_to(state.reported, pool, amount)
+    end
+  end
+  listings[node] = after
+  note_change(node)
+end
+
+-- A claim ends when its node reports the instance anew, or at the claimed size.
+local function settle_claims(node, before, after)
+  local claimed = redis.call('SMEMBERS', key_for('claimed', node))
+  if #claimed == 0 then return end
+  local state = state_of(node)
+  state.pending, state.claims = {}, 0
+  note_change(node)
+  for _, uuid in ipairs(claimed) do
+    local claim, listed = get_json('claims', uuid), after[uuid]
+    if not claim or claim.node ~= node then
+      redis.call('SREM', key_for('claimed', node), uuid)
+    elseif listed and (not before[uuid] or same_size(listed.resources, claim.instance.resources)) then
+      erase_claim(claim, node)
+    else
+      count_claim(claim, 1)
+    end
+  end
+end
+
+local function other_owner_of_uuid(report)
+  local owner = redis.call('HGET', key('uuids'), report.uuid)
+  return owner ~= report.node and owner or nil
+end
+
+local function set_fields(node, fields)
+  local state = state_of(node)
+  for field, value in pairs(fields) do
+    if state[field] ~= value then
+      state[field] = value
+      note_change(node)
+    end
+  end
+end
+
+local function write_node(report, agent, up)
+  local node = report.node
+  if not state_of(node) then
+    states[node] = {reported = {}, pending = {}, claims = 0, disabled = false, forced_down = false}
+  end
+  if redis.call('HGET', key('nodes'), node) ~= report.facts then
+    put('nodes', node, report.facts)
+  end
+  if state_of(node).uuid ~= report.uuid then
+    if state_of(node).uuid then redis.call('HDEL', key('uuids'), state_of(node).uuid) end
+    redis.call('HSET', key('uuids'), report.uuid, node)
+  end
+  set_fields(node, {host = report.host, uuid = report.uuid, shape = report.shape, agent = agent, up = up})
+  local before = listed_on(node)
+  if redis.call('HGET', key('instances'), node) ~= report.instances then
+    put('instances', node, report.instances)
+    replace_instances(node, before, by_uuid(report.instances))
+  end
+  settle_claims(node, before, listed_on(node))
+  if agent and up then
+    redis.call('ZADD', key('beats'), now, node)
+  else
+    redis.call('ZREM', key('beats'), node)
+  end
+end
+
+local function remove_node(node)
+  if not state_of(node) then return end
+  for _, uuid in ipairs(redis.call('SMEMBERS', key_for('claimed', node))) do
+    drop_claim(uuid)
+  end
+  replace_instances(node, listed_on(node), {})
+  redis.call('HDEL', key('uuids'), state_of(node).uuid)
+  redis.call('ZREM', key('beats'), node)
+  put('nodes', node, nil)
+  put('instances', node, nil)
+  states[node] = false
+  note_change(node)
+end
+
+-- An agent's number comes from the clock, so it goes on rising after Redis loses writes.
+local function next_agent_number(node)
+  local current = get_json('agents', node)
+  local number = math.max(now, current and current.number + 1 or 0)
+  redis.call('HSET', key('agents'), node, cjson.encode({number = number, counter = 0}))
+  return number
+end
+
+-- Why an agent's message must be ignored, if it must.
+local function out_of_order(message)
+  local current = get_json('agents', message.node)
+  if current and message.number < current.number then
+    return 'taken over'
+  end
+  if current and message.number == current.number and message.counter <= current.counter then
+    return 'late'
+  end
+  return nil
+end
+
+local function note_message(message, digest)
+  local entry = {number = message.number, counter = message.counter, digest = digest}
+  redis.call('HSET', key('agents'), message.node, cjson.encode(entry))
+end

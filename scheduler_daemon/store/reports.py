@@ -1,0 +1,30 @@
+"""A node's report in the form that the scripts take."""
+
+import msgspec
+
+from scheduler_daemon.model.node import Instance, Node
+from scheduler_daemon.store.claims import digest_of
+
+_decode_facts = msgspec.json.Decoder(Node).decode
+decode_instances = msgspec.json.Decoder(list[Instance]).decode
+
+
+def pack_report(node: Node) -> dict[str, str]:
+    instances = sorted(node.instances, key=lambda instance: instance.uuid)
+    # A plan stands when only a node's load has moved, but not when what the node is has changed.
+    shape = digest_of(
+        *(node.host, node.uuid, node.cell, node.inventory, sorted(node.traits), node.numa, node.pci_pools),
+        *(node.hypervisor_type, node.hypervisor_version, node.cpu_info, node.supported_instances),
+    )
+    return {
+        "node": node.node,
+        "host": node.host,
+        "uuid": node.uuid,
+        "shape": shape,
+        "facts": node.packed_facts().decode(),
+        "instances": msgspec.json.encode(instances, order="deterministic").decode(),
+    }
+
+
+def unpack_report(facts: bytes, instances: bytes) -> Node:
+    return msgspec.structs.replace(_decode_facts(facts), instances=decode_instances(instances))

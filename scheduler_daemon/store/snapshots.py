@@ -1,0 +1,134 @@
+"""Reading the whole store, and loading a fleet into it."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import structs
+
+from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.fields import derived_uuid
+from scheduler_daemon.model.node import Aggregate
+from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
+from scheduler_daemon.store.aggregates import put_aggregates
+from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.feed import TABLES, FeedReader
+from scheduler_daemon.store.mirror import decode_aggregate, decode_claim, decode_state
+from scheduler_daemon.store.reports import pack_report, unpack_report
+
+_BATCH_WEIGHT = 1000  # nodes and instances in one script, which keeps Redis free for others
+
+
+class RawTables:
+    """The store's tables as they are stored."""
+
+    def __init__(self) -> None:
+        self.tables: dict[str, dict[str, bytes]] = {table: {} for table in TABLES}
+
+    def apply(self, table: str, key: str, value: bytes) -> None:
+        if value:
+            self.tables[table][key] = value
+        else:
+            self.tables[table].pop(key, None)
+
+
+def read_tables(store: Store) -> dict[str, dict[str, bytes]]:
+    """The tables as they were at one moment. Nothing is written."""
+    reader = FeedReader(store, RawTables, read_only=True)
+    reader.catch_up()
+    return reader.copy.tables
+
+
+def overdue(store: Store, name: str, seconds: float = 0) -> set[str]:
+    """The members of `leases` or `beats` whose time is more than `seconds` past, and that await a sweep."""
+    with store.reaching():
+        now, microseconds = store.redis.time()
+        members: Any = store.redis.zrangebyscore(
+            store.key(name), "-inf", (now - seconds) * 1000 + microseconds // 1000
+        )
+    return {member.decode() for member in members}
+
+
+def read_snapshot(store: Store) -> FleetSnapshot:
+    """The fleet as a worker would see it now."""
+    tables = read_tables(store)
+    ended, silent = (
+        overdue(store, "leases"),
+        overdue(store, "beats", store.settings.general.service_down_time),
+    )
+    pending = defaultdict(list)
+    for uuid in sorted(tables["claims"].keys() - ended):
+        claim = decode_claim(tables["claims"][uuid])
+        pending[claim.node].append(claim.instance)
+    nodes = []
+    for name in sorted(tables["nodes"].keys() & tables["states"].keys()):
+        state = decode_state(tables["states"][name])
+        report = unpack_report(tables["nodes"][name], tables["instances"].get(name, b"[]"))
+        down = not state.up or name in silent
+        nodes.append(NodeEntry(report, pending[name], state.disabled, state.forced_down, state.agent, down))
+    aggregates = sorted(
+        map(decode_aggregate, tables["aggregates"].values()), key=lambda aggregate: aggregate.name
+    )
+    return FleetSnapshot(nodes, aggregates)
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    aggregates: int
+    nodes: int
+    left_to_agents: int
+
+
+def load_snapshot(
+    store: Store, snapshot: FleetSnapshot, progress: Callable[[int], object] = int
+) -> LoadResult:
+    """Write a fleet. Nodes and aggregates that it does not name are left alone."""
+    _check_uuids(store, snapshot)
+    # Aggregates go first, so that no node is ever offered without the isolation that they give it.
+    put_aggregates(store, _with_stored_uuids(store, snapshot.aggregates))
+    left_to_agents, weight, batch = 0, 0, []
+    for number, entry in enumerate(snapshot.nodes, 1):
+        flags = {
+            "disabled": entry.disabled,
+            "forced_down": entry.forced_down,
+            "agent": entry.agent or entry.down,
+        }
+        batch.append({"report": pack_report(entry.report), "pending": entry.pending, **flags})
+        weight += 3 + len(entry.report.instances) + len(entry.pending)
+        if weight >= _BATCH_WEIGHT or number == len(snapshot.nodes):
+            left_to_agents += store.run("load", entries=batch)
+            progress(len(batch))
+            weight, batch = 0, []
+    resume(store)
+    return LoadResult(len(snapshot.aggregates), len(snapshot.nodes) - left_to_agents, left_to_agents)
+
+
+def resume(store: Store) -> bool:
+    """Let scheduling go on after a loss of operators' data. Returns whether it had stopped."""
+    return bool(store.run("vouch"))
+
+
+def _stored(store: Store, name: str) -> dict[str, str]:
+    with store.reaching():
+        return {
+            key.decode(): value.decode() for key, value in store.redis.hscan_iter(store.key(name), count=1000)
+        }
+
+
+def _check_uuids(store: Store, snapshot: FleetSnapshot) -> None:
+    owners = _stored(store, "uuids")
+    for node in (entry.report for entry in snapshot.nodes):
+        if (owner := owners.get(node.uuid, node.node)) != node.node:
+            raise InvalidInput(f"The UUID of the node {node.node!r} belongs to {owner!r}; retire that first")
+
+
+def _with_stored_uuids(store: Store, aggregates: list[Aggregate]) -> list[Aggregate]:
+    """An aggregate written without a UUID keeps the one that it has, which requests may name."""
+    uuids = _stored(store, "aggregate_uuids")
+    return [
+        structs.replace(each, uuid=uuids.get(each.name, each.uuid))
+        if each.uuid == derived_uuid("aggregate", each.name)
+        else each
+        for each in aggregates
+    ]
