@@ -1,0 +1,1 @@
+"""Probes a compute host and reports it."""

@@ -1,0 +1,116 @@
+"""The public surface: these names, `scheduler_daemon.filters` and `.weights` last across releases."""
+
+from contextlib import closing
+
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.engine.drivers import Driver, HostManager
+from scheduler_daemon.engine.shortlist import Shortlist
+from scheduler_daemon.filters import BaseHostFilter, Filter
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fleet.distinct import Column, Mask
+from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.formats.fleet_file import read_fleet_file
+from scheduler_daemon.formats.request_file import read_request_file
+from scheduler_daemon.formats.wire_selections import parse_reply as parse_selections
+from scheduler_daemon.messaging.client import SchedulerClient
+from scheduler_daemon.messaging.listener import Notification, NotificationListener
+from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.errors import (
+    InvalidInput,
+    InvalidRequest,
+    NodeTakenOver,
+    NoValidHost,
+    PluginError,
+    RequestSuperseded,
+    SchedulerBusy,
+    SchedulerError,
+    SchedulerUnavailable,
+    UnsupportedRequest,
+)
+from scheduler_daemon.model.node import Aggregate, Instance, Inventory, Node, NumaCell, PciPool
+from scheduler_daemon.model.request import (
+    Cell,
+    Destination,
+    Flavor,
+    GroupRules,
+    Image,
+    ReplyTo,
+    RequestSpec,
+    SelectCall,
+    ServerGroup,
+)
+from scheduler_daemon.model.selection import Selection
+from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
+from scheduler_daemon.service.worker import Service
+from scheduler_daemon.store import snapshots
+from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.reporter import Reporter
+from scheduler_daemon.weights import BaseHostWeigher, Weigher
+
+__all__ = [
+    "Aggregate",
+    "BaseHostFilter",
+    "BaseHostWeigher",
+    "Cell",
+    "Column",
+    "Config",
+    "Context",
+    "Destination",
+    "Driver",
+    "Filter",
+    "Flavor",
+    "Fleet",
+    "FleetSnapshot",
+    "GroupRules",
+    "HostManager",
+    "HostState",
+    "Image",
+    "Instance",
+    "InvalidInput",
+    "InvalidRequest",
+    "Inventory",
+    "Mask",
+    "NoValidHost",
+    "Node",
+    "NodeEntry",
+    "NodeTakenOver",
+    "Notification",
+    "NotificationListener",
+    "NumaCell",
+    "PciPool",
+    "PluginError",
+    "ReplyTo",
+    "Reporter",
+    "Request",
+    "RequestSpec",
+    "RequestSuperseded",
+    "SchedulerBusy",
+    "SchedulerClient",
+    "SchedulerError",
+    "SchedulerUnavailable",
+    "SelectCall",
+    "Selection",
+    "ServerGroup",
+    "Service",
+    "Shortlist",
+    "UnsupportedRequest",
+    "Weigher",
+    "dump_fleet",
+    "load_fleet",
+    "parse_selections",
+    "read_fleet_file",
+    "read_request_file",
+]
+
+
+def load_fleet(config: Config, fleet: FleetSnapshot) -> None:
+    """What `schedctl fleet load` does."""
+    with closing(Store(config.settings)) as store:
+        snapshots.load_snapshot(store, fleet)
+
+
+def dump_fleet(config: Config) -> FleetSnapshot:
+    """The live state, as `schedctl fleet dump` prints it."""
+    with closing(Store(config.settings)) as store:
+        return snapshots.read_snapshot(store)

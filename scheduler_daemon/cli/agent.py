@@ -1,0 +1,42 @@
+"""The command `scheduler-agent`."""
+
+import argparse
+import logging
+import signal
+
+from scheduler_daemon.agent.agent import Agent
+from scheduler_daemon.cli import command
+from scheduler_daemon.model.text import printable
+from scheduler_daemon.service.systemd import Systemd
+
+LOG = logging.getLogger(__name__)
+
+NAME = "scheduler-agent"
+
+
+def main(argv: list[str] | None = None) -> int:
+    description = "Report this machine to the scheduler until SIGTERM. SIGHUP reloads the config."
+    parser = command.new_parser(
+        NAME, description, f"{NAME} --config-file scheduler.conf", command.config_options()
+    )
+    arguments = parser.parse_args(argv)
+    return command.exit_status(NAME, lambda: _report(arguments))
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    config, systemd = command.read_config(arguments), Systemd()
+    command.log_as_a_service(config, NAME)
+    for warning in config.warnings():
+        LOG.warning("%s", printable(warning))
+    agent = Agent(config)
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: agent.stop())
+    signal.signal(signal.SIGHUP, lambda *_: agent.reload())
+    node = agent.step()
+    totals = ", ".join(f"{inventory.total} {name}" for name, inventory in node.inventory.items())
+    LOG.info(
+        "Ready: reporting %s with %s and %d instances", printable(node.node), totals, len(node.instances)
+    )
+    systemd.tell("READY=1")
+    agent.run(systemd.ping)
+    return 0

@@ -1,0 +1,92 @@
+"""What every command shares: config options, logging and exit statuses."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Callable
+
+from oslo_log import log
+
+from scheduler_daemon import __version__
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.model.errors import InvalidInput, SchedulerError
+from scheduler_daemon.model.text import printable
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+def config_options() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument(
+        "--config-file", action="append", default=[], metavar="FILE", help="may be repeated; later files win"
+    )
+    parser.add_argument(
+        "--config-dir",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="its *.conf files, read after the others",
+    )
+    return parser
+
+
+def new_parser(
+    name: str, description: str, example: str, options: argparse.ArgumentParser
+) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=name,
+        description=description,
+        epilog=f"example: {example}",
+        parents=[options],
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    return parser
+
+
+def read_config(arguments: argparse.Namespace) -> Config:
+    config = Config(arguments.config_file, arguments.config_dir)
+    config.make_global()
+    return config
+
+
+def log_as_a_service(config: Config, name: str) -> None:
+    try:
+        log.setup(config.oslo, name)
+    except (OSError, log.LogConfigError) as error:
+        raise InvalidInput(f"Cannot set up logging: {error}") from None
+    logging.getLogger("oslo.messaging._drivers.impl_rabbit").addFilter(_QuorumAdviceOnce())
+
+
+class _QuorumAdviceOnce(logging.Filter):
+    """oslo.messaging repeats its advice on quorum queues for every transport of every worker."""
+
+    _given = False
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not str(record.msg).startswith("Quorum queues are disabled"):
+            return True
+        first, self._given = not self._given, True
+        return first
+
+
+def log_as_a_tool() -> None:
+    """Our own warnings go to standard error; a library's would only repeat the error that follows."""
+    logging.basicConfig(level=logging.CRITICAL, format="warning: %(message)s")
+    logging.getLogger("scheduler_daemon").setLevel(logging.WARNING)
+
+
+def exit_status(name: str, work: Callable[[], int]) -> int:
+    try:
+        status = work()
+        sys.stdout.flush()
+    except SchedulerError as error:
+        print(f"{name}: {printable(str(error))}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains at exit
+        return _PIPE_CLOSED
+    return status

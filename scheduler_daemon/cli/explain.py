@@ -1,0 +1,144 @@
+"""`schedctl explain`: what the daemon would decide, and why."""
+
+import argparse
+import sys
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from scheduler_daemon.cli import inputs
+from scheduler_daemon.cli.output import print_json, print_table, say
+from scheduler_daemon.cli.subcommands import Subcommands
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.engine.decision import Circumstances, Decision, decide
+from scheduler_daemon.engine.explanation import Explanation, Passed
+from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.fit.request import mentioned_instances
+from scheduler_daemon.fleet.offline import OfflineFleet
+from scheduler_daemon.formats.typed import suggestion
+from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.errors import InvalidInput, InvalidRequest, PluginError
+from scheduler_daemon.model.request import SelectCall
+from scheduler_daemon.model.text import printable
+
+_INSTANCES_SHOWN = 20
+
+
+def add_to(subcommands: Subcommands) -> None:
+    summary = "show where a request would go and why, claiming nothing"
+    parser = subcommands.add("explain", _explain, summary, "explain --vcpus 4 --ram 8G --host compute-3")
+    inputs.add_arguments(parser)
+    parser.add_argument(
+        "--host", action="append", default=[], help="say why this host or node lost; may be repeated"
+    )
+    parser.add_argument(
+        "--top", type=int, default=5, metavar="N", help="best hosts or nearest misses to show (5)"
+    )
+
+
+def explain(policy: Policy, fleet: OfflineFleet, call: SelectCall) -> Decision:
+    spec = call.spec
+    found = fleet.locate(mentioned_instances(call), spec.group_uuid)
+    context = Context(project_id=spec.project_id, user_id=spec.user_id)
+    return decide(
+        policy, fleet.table, call, Circumstances(context, found, np.random.default_rng(), explain=True)
+    )
+
+
+def _explain(arguments: argparse.Namespace, config: Config) -> int:
+    policy, calls = inputs.read_policy(config), inputs.read_calls(arguments)
+    fleet = inputs.read_fleet(arguments, config)
+    for name in arguments.host:
+        if name not in fleet.table.row_of and not fleet.table.rows_of_host(name):
+            raise InvalidInput(f"--host: the fleet has no {name!r}{suggestion(name, fleet.table.row_of)}")
+    status = 0
+    for number, call in enumerate(calls, 1):
+        if len(calls) > 1 and arguments.format == "table":
+            print(f"{chr(10) * (number > 1)}== Request {number} of {len(calls)} ==")
+        try:
+            decision = explain(policy, fleet, call)
+        except (InvalidRequest, PluginError) as error:
+            if len(calls) == 1:
+                raise
+            # The other requests still get their answers, each on its own line.
+            status = error.exit_status
+            print(f"schedctl: request {number}: {printable(str(error))}", file=sys.stderr)
+            if arguments.format == "json":
+                print_json({"selections": None, "resources": {}, "hosts": [], "error": str(error)})
+            continue
+        assert decision.explanation
+        if arguments.format == "json":
+            print_json(_as_data(decision, decision.explanation))
+        else:
+            _print_for_a_person(decision, decision.explanation, arguments.host, max(arguments.top, 1))
+        status = max(status, decision.failure.exit_status if decision.failure else 0)
+    return status
+
+
+def _as_data(decision: Decision, explanation: Explanation) -> dict[str, Any]:
+    return {
+        "selections": [[each.node for each in choices] for choices in decision.selections] or None,
+        "resources": dict(decision.resources),
+        "hosts": msgspec.to_builtins([*explanation.passed, *explanation.rejected]),
+        "funnel": msgspec.to_builtins(explanation.funnel),
+        "reason": decision.failure and str(decision.failure),
+    }
+
+
+def _print_for_a_person(decision: Decision, explanation: Explanation, named: list[str], top: int) -> None:
+    needs = ", ".join(f"{amount} {name}" for name, amount in decision.resources.items())
+    say(f"Each instance needs {needs}." if needs else "A rebuild needs no resources.")
+    if decision.failure:
+        say(str(decision.failure))
+    for number, (primary, *alternates) in enumerate(decision.selections[:_INSTANCES_SHOWN], 1):
+        others = f" (alternates: {', '.join(each.node for each in alternates)})" if alternates else ""
+        say(f"Instance {number} goes to {primary.node}{others}.")
+    if len(decision.selections) > _INSTANCES_SHOWN:
+        say(f"… and {len(decision.selections) - _INSTANCES_SHOWN} more; -f json lists them all.")
+    say()
+    stages = [
+        (each.rule, each.left, f"{each.milliseconds:.2f}") for each in explanation.funnel if each.checked
+    ]
+    print_table(["Rule", ">Hosts left", ">ms"], [("(the fleet)", explanation.hosts, ""), *stages])
+    say()
+    if explanation.passed:
+        _print_best(explanation.passed[:top])
+    elif explanation.rejected:
+        rows = [
+            (each.node, each.rejected_by, each.reason, ", ".join(each.also_fails))
+            for each in explanation.rejected[:top]
+        ]
+        print_table(["Nearest miss", "Rejected by", "Because", "Also fails"], rows)
+    for name in named:
+        say()
+        _print_fate(name, explanation)
+
+
+def _print_best(best: list[Passed]) -> None:
+    weighers = [name for name in best[0].scores if any(each.scores[name] for each in best)]
+    rows = [
+        (each.node, f"{each.weight:.3f}", *(f"{each.scores[name]:.3f}" for name in weighers)) for each in best
+    ]
+    print_table(["Best host", ">Weight", *(f">{name.removesuffix('Weigher')}" for name in weighers)], rows)
+
+
+def _print_fate(name: str, explanation: Explanation) -> None:
+    for rejected in explanation.rejected:
+        if name in (rejected.host, rejected.node):
+            others = f" It also fails {', '.join(rejected.also_fails)}." if rejected.also_fails else ""
+            say(f"{rejected.node} was rejected by {rejected.rejected_by}: {rejected.reason}.{others}")
+    for place, host in enumerate(explanation.passed, 1):
+        if name in (host.host, host.node):
+            margin = _margin(host, explanation.passed[0])
+            say(f"{host.node} passed and came {place} of {len(explanation.passed)}{margin}.")
+
+
+def _margin(host: Passed, winner: Passed) -> str:
+    if host is winner:
+        return ""
+    if host.weight == winner.weight:
+        return f", level with {winner.node}, which comes first by name"
+    gaps = sorted((score - winner.scores[name], name) for name, score in host.scores.items())
+    details = ", ".join(f"{name} {gap:+.3f}" for gap, name in gaps if gap)
+    return f", {winner.weight - host.weight:.3f} behind {winner.node}: {details}"

@@ -1,0 +1,92 @@
+"""The fleet and the requests that a what-if command works on."""
+
+import argparse
+import re
+
+from scheduler_daemon.cli.output import warn
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.engine.policy import Policy, load_policy
+from scheduler_daemon.fleet.offline import OfflineFleet
+from scheduler_daemon.formats import typed
+from scheduler_daemon.formats.fleet_file import read_fleet_file
+from scheduler_daemon.formats.request_file import ShortRequest, read_request_file
+from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.request import SelectCall
+from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.snapshots import read_snapshot
+
+_MEGABYTES = {"M": 1, "G": 1024, "T": 1024**2}
+_FLAGS = {"vcpus": "--vcpus", "memory_mb": "--ram", "root_gb": "--disk", "count": "--count"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fleet", metavar="FILE", help="use this fleet file, and no server")
+    parser.add_argument("--request", metavar="FILE", help="one request, or many as JSON Lines")
+    small = parser.add_argument_group("a small request, in place of --request")
+    small.add_argument("--vcpus", type=int, metavar="N")
+    small.add_argument(
+        "--ram", type=lambda text: _size(text, "M"), metavar="SIZE", help="as 8G; a bare number is MB"
+    )
+    small.add_argument(
+        "--disk", type=lambda text: _size(text, "G"), metavar="SIZE", help="as 1T; a bare number is GB"
+    )
+    small.add_argument("--count", type=int, metavar="N", help="instances")
+    small.add_argument("--zone", metavar="ZONE", help="or ZONE:HOST")
+    small.add_argument(
+        "--spec", action="append", type=_pair, metavar="KEY=VALUE", help="an extra spec; may be repeated"
+    )
+
+
+def _size(text: str, unit: str) -> int:
+    """In whole `unit`s, rounded up."""
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?(?:([MGT])(?:I?B)?)?", text.strip().upper())
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected a size such as 512M or 8G, got {text!r}")
+    return int(-(-float(match[1]) * _MEGABYTES[match[2] or unit] // _MEGABYTES[unit]))
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text!r}")
+    return key, value
+
+
+def read_policy(config: Config) -> Policy:
+    policy = load_policy(config.settings)
+    for warning in (*config.warnings(), *policy.warnings):
+        warn(warning)
+    return policy
+
+
+def read_fleet(arguments: argparse.Namespace, config: Config) -> OfflineFleet:
+    return OfflineFleet(
+        read_fleet_file(arguments.fleet) if arguments.fleet else read_snapshot(Store(config.settings))
+    )
+
+
+def read_calls(arguments: argparse.Namespace) -> list[SelectCall]:
+    given = [
+        flag
+        for flag in ("vcpus", "ram", "disk", "count", "zone", "spec")
+        if getattr(arguments, flag) is not None
+    ]
+    if arguments.request:
+        if given:
+            raise InvalidInput(f"--{given[0]} cannot be combined with --request")
+        return read_request_file(arguments.request)
+    if arguments.vcpus is None or arguments.ram is None:
+        raise InvalidInput("give --request FILE, or both --vcpus and --ram")
+    flavor = {"vcpus": arguments.vcpus, "memory_mb": arguments.ram, "root_gb": arguments.disk}
+    data = {
+        "flavor": {**flavor, "extra_specs": dict(arguments.spec or ())},
+        "count": arguments.count,
+        "availability_zone": arguments.zone,
+    }
+    try:
+        return [typed.parse(typed.untyped(data), ShortRequest).to_call()]
+    except typed.FieldError as error:
+        flag = (
+            "--zone" if error.place[0] == "availability_zone" else _FLAGS.get(str(error.place[-1]), "--spec")
+        )
+        raise InvalidInput(f"{flag}: {error.problem}") from None

@@ -1,0 +1,1 @@
+"""The broker: endpoints, notifications and the client."""

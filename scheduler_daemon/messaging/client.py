@@ -1,0 +1,122 @@
+"""A conductor's side of the protocol."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, Self
+
+import msgspec
+import oslo_messaging
+
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.formats.wire_requests import spec_object
+from scheduler_daemon.formats.wire_selections import parse_reply
+from scheduler_daemon.messaging import transport
+from scheduler_daemon.messaging.wire_errors import from_wire
+from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.errors import SchedulerUnavailable
+from scheduler_daemon.model.request import ReplyTo, RequestSpec
+from scheduler_daemon.model.selection import Selection
+
+_PUBLISH_RETRIES = 3
+_GRACE_SECONDS = 5
+
+
+class SchedulerClient:
+    """Calls the daemon through the broker, and raises its errors as this package's own classes.
+
+    It is safe to share between threads. A call waits `timeout` seconds, by default `rpc_response_timeout`.
+    To repeat a call safely, pass the same arguments and the same `context`.
+    """
+
+    def __init__(self, config: Config, *, timeout: float | None = None) -> None:
+        transport.check_broker(config)
+        self._address = transport.broker_address(config)
+        self._timeout = timeout or config.oslo.rpc_response_timeout
+        self._transport = transport.rpc_transport(config)
+        self._nova = oslo_messaging.get_rpc_client(
+            self._transport,
+            oslo_messaging.Target(topic=transport.TOPIC, version=transport.NOVA_API_VERSION),
+            timeout=self._timeout,
+            serializer=transport.ContextSerializer(),
+            retry=_PUBLISH_RETRIES,
+            transport_options=oslo_messaging.TransportOptions(at_least_once=True),
+        )
+        self._own = self._nova.prepare(namespace=transport.NAMESPACE, version="1.0")
+
+    def select_destinations(
+        self,
+        spec: RequestSpec,
+        instance_uuids: Iterable[str] | None,
+        *,
+        alternates: bool = True,
+        context: Context | None = None,
+    ) -> list[list[Selection]]:
+        """For each instance its claimed primary, then its alternates. With no UUIDs, claims nothing."""
+        args = _select_arguments(spec, instance_uuids, alternates)
+        return parse_reply(self._send(self._nova.call, context, "select_destinations", args))
+
+    def cast_select_destinations(
+        self,
+        spec: RequestSpec,
+        instance_uuids: Iterable[str],
+        reply_to: ReplyTo | None = None,
+        *,
+        alternates: bool = True,
+        context: Context | None = None,
+    ) -> None:
+        """Do not wait. The answer is cast to `reply_to`, where `parse_selections` reads it."""
+        args = _select_arguments(spec, instance_uuids, alternates)
+        if reply_to:
+            args["reply_to"] = msgspec.to_builtins(reply_to)
+        self._send(self._nova.cast, context, "select_destinations", args)
+
+    def claim(
+        self, spec: RequestSpec, instance_uuid: str, node_uuid: str, *, context: Context | None = None
+    ) -> bool:
+        """Create, move or renew an instance's claim on one node. False leaves things as they were."""
+        args = {"spec_obj": spec_object(spec), "instance_uuid": instance_uuid, "node_uuid": node_uuid}
+        return bool(self._send(self._own.call, context, "claim", args))
+
+    def release(self, instance_uuids: Iterable[str], *, context: Context | None = None) -> None:
+        """Drop these instances' pending claims."""
+        self._send(self._own.call, context, "release", {"instance_uuids": list(instance_uuids)})
+
+    def close(self) -> None:
+        # An idle reply listener takes seconds to notice; it finishes by itself.
+        with suppress(TimeoutError):
+            transport.within(0.1, self._transport.cleanup)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def _send(self, send: Any, context: Context | None, method: str, args: dict[str, Any]) -> Any:
+        try:
+            return transport.within(
+                self._timeout + _GRACE_SECONDS, lambda: send(context or Context(), method, **args)
+            )
+        except oslo_messaging.RemoteError as error:
+            raise from_wire(error) from None
+        except oslo_messaging.MessageUndeliverable:
+            problem = "has no queue for the scheduler; is scheduler-daemon running?"
+        except oslo_messaging.MessagingTimeout:
+            problem = f"brought no answer in {self._timeout:g} seconds; is scheduler-daemon running?"
+        except (oslo_messaging.MessagingException, OSError):
+            problem = "is unavailable"
+        raise SchedulerUnavailable(f"The broker at {self._address} {problem}")
+
+
+def _select_arguments(
+    spec: RequestSpec, instance_uuids: Iterable[str] | None, alternates: bool
+) -> dict[str, Any]:
+    uuids = None if instance_uuids is None else list(instance_uuids)
+    if uuids and spec.instance_uuid is None:
+        spec = msgspec.structs.replace(spec, instance_uuid=uuids[0], num_instances=len(uuids))
+    return {
+        "spec_obj": spec_object(spec),
+        "instance_uuids": uuids,
+        "return_objects": True,
+        "return_alternates": alternates,
+    }

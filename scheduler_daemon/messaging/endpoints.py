@@ -1,0 +1,163 @@
+"""The RPC methods: arguments in, replies out."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Protocol
+
+import oslo_messaging
+from msgspec import Meta
+from oslo_context.context import RequestContext
+from oslo_messaging.rpc.dispatcher import ExpectedException
+
+from scheduler_daemon.formats import wire_requests
+from scheduler_daemon.formats.wire_requests import as_invalid_request, parse_argument
+from scheduler_daemon.formats.wire_selections import reply_data
+from scheduler_daemon.messaging.hooks import MESSAGE_ID
+from scheduler_daemon.messaging.transport import NAMESPACE, NOVA_API_VERSION, ContextSerializer
+from scheduler_daemon.messaging.wire_errors import to_wire
+from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.errors import InvalidRequest, SchedulerError
+from scheduler_daemon.model.fields import MAX_INSTANCES, Uuid
+from scheduler_daemon.model.node import Aggregate
+from scheduler_daemon.model.request import ReplyTo, RequestSpec, SelectCall
+from scheduler_daemon.model.selection import Selection
+
+LOG = logging.getLogger(__name__)
+
+_Uuids = Annotated[list[Uuid], Meta(max_length=MAX_INSTANCES)]
+
+
+class Scheduler(Protocol):
+    def select(self, context: Context, call: SelectCall) -> list[list[Selection]]: ...
+    def note_malformed(self, context: Context, error: InvalidRequest) -> None: ...
+    def claim(self, context: Context, spec: RequestSpec, instance_uuid: str, node_uuid: str) -> bool: ...
+    def release(self, instance_uuids: list[str]) -> None: ...
+    def change_aggregates(
+        self, aggregates: list[Aggregate], cast_id: str | None, *, delete: bool
+    ) -> None: ...
+
+
+@contextmanager
+def _serving(wire_context: dict[str, Any]) -> Iterator[Context]:
+    """Put the request's id on this thread's log lines, and send errors in the form that callers know."""
+    context = Context.from_dict(wire_context)
+    RequestContext(
+        request_id=context.request_id,
+        global_request_id=context.global_request_id,
+        user_id=context.user_id,
+        project_id=context.project_id,
+    )
+    try:
+        with as_invalid_request():
+            yield context
+        return
+    except SchedulerError as error:
+        failure = to_wire(error)
+    try:
+        raise failure from None
+    except Exception:
+        raise ExpectedException() from None
+
+
+class NovaEndpoint:
+    """Nova's scheduler API. Unknown arguments are accepted, as a newer conductor may send some."""
+
+    target = oslo_messaging.Target(version=NOVA_API_VERSION)
+
+    def __init__(self, scheduler: Scheduler, transport: Any) -> None:
+        self._scheduler = scheduler
+        self._transport = transport
+
+    def select_destinations(self, wire_context: dict[str, Any], /, **args: Any) -> list[Any]:
+        with _serving(wire_context) as context:
+            answer: Callable[..., None] = _nowhere
+            try:
+                with self._noting_malformed(context):
+                    if args.get("reply_to") is not None:
+                        answer = self._answerer(context, args)
+                    call = wire_requests.parse_select_call(args)
+                reply = reply_data(self._scheduler.select(context, call), as_objects=call.return_objects)
+            except SchedulerError as error:
+                answer("scheduling_failed", reason=str(error))
+                raise
+            answer("destinations_selected", selections=reply)
+            return reply
+
+    @contextmanager
+    def _noting_malformed(self, context: Context) -> Iterator[None]:
+        try:
+            with as_invalid_request():
+                yield
+        except InvalidRequest as error:
+            self._scheduler.note_malformed(context, error)
+            raise
+
+    def _answerer(self, context: Context, args: dict[str, Any]) -> Callable[..., None]:
+        reply_to = parse_argument(args, "reply_to", ReplyTo)
+        target = oslo_messaging.Target(topic=reply_to.topic, server=reply_to.server or None, version="1.0")
+        client = oslo_messaging.get_rpc_client(self._transport, target, serializer=ContextSerializer())
+        uuids = args.get("instance_uuids")
+        if not isinstance(uuids, list) or not all(isinstance(uuid, str) for uuid in uuids):
+            uuids = None
+
+        def answer(method: str, **outcome: Any) -> None:
+            try:
+                client.cast(context, method, instance_uuids=uuids, **outcome)
+            except Exception as error:
+                LOG.error(
+                    "Could not send %s to %r; its claims end with their lease: %s",
+                    method,
+                    reply_to.topic,
+                    error,
+                )
+
+        return answer
+
+    def update_aggregates(self, wire_context: dict[str, Any], /, **args: Any) -> None:
+        self._change_aggregates(wire_context, args, "aggregates", delete=False)
+
+    def delete_aggregate(self, wire_context: dict[str, Any], /, **args: Any) -> None:
+        self._change_aggregates(wire_context, args, "aggregate", delete=True)
+
+    def _change_aggregates(
+        self, wire_context: dict[str, Any], args: dict[str, Any], name: str, delete: bool
+    ) -> None:
+        with _serving(wire_context):
+            try:
+                with as_invalid_request():
+                    aggregates = wire_requests.parse_aggregates(args, name)
+            except InvalidRequest as error:
+                LOG.error("Ignoring a change of aggregates: %s", error)  # a cast has no caller to tell
+                raise
+            self._scheduler.change_aggregates(aggregates, wire_context.get(MESSAGE_ID), delete=delete)
+
+    def update_instance_info(self, wire_context: dict[str, Any], /, **args: Any) -> None:
+        """Accepted and unused. These casts miss too many events; the hosts' reports list their instances."""
+
+    sync_instance_info = delete_instance_info = update_instance_info
+
+
+def _nowhere(method: str, **outcome: Any) -> None:
+    """The request has no `reply_to`."""
+
+
+class ClaimsEndpoint:
+    """Our own methods, which let a conductor do without Placement."""
+
+    target = oslo_messaging.Target(namespace=NAMESPACE, version="1.0")
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def claim(self, wire_context: dict[str, Any], /, **args: Any) -> bool:
+        with _serving(wire_context) as context:
+            instance, node = (
+                parse_argument(args, name, Uuid).lower() for name in ("instance_uuid", "node_uuid")
+            )
+            return self._scheduler.claim(context, wire_requests.parse_spec(args), instance, node)
+
+    def release(self, wire_context: dict[str, Any], /, **args: Any) -> None:
+        with _serving(wire_context):
+            uuids: list[str] = parse_argument(args, "instance_uuids", _Uuids)
+            self._scheduler.release([uuid.lower() for uuid in uuids])

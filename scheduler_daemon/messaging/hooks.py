@@ -1,0 +1,78 @@
+"""Everything that reaches into oslo.messaging's private parts. setup.cfg bounds its version for this."""
+
+import logging
+import threading
+from typing import Any
+
+from oslo_messaging.rpc.server import RPCServer
+
+LOG = logging.getLogger(__name__)
+
+MESSAGE_ID = "scheduler_message_id"  # added to a call's context; every worker sees the same for one fanout
+
+_IN_ORDER = ("update_aggregates", "delete_aggregate")
+_POLL_SECONDS = 0.25
+
+
+def connect_once(transport: Any) -> None:
+    if hasattr(transport._driver, "_get_connection"):
+        with transport._driver._get_connection(retry=0):
+            pass
+
+
+def poll_often(listener: Any) -> None:
+    """Otherwise an idle listener takes five seconds to notice a stop."""
+    if connection := _connection_of(listener):
+        connection._poll_timeout = min(connection._poll_timeout, _POLL_SECONDS)
+
+
+def _connection_of(listener: Any) -> Any:
+    """None for a driver that is not RabbitMQ's."""
+    return getattr(getattr(listener._poll_style_listener, "conn", None), "connection", None)
+
+
+class PacedServer(RPCServer):  # type: ignore[misc]
+    """Takes a request from the broker only when a thread is free for it, and loses none when it stops.
+
+    The stock server acknowledges and hoards the whole queue, so a crash loses all that was waiting.
+    """
+
+    def _create_listener(self) -> Any:
+        listener = super()._create_listener()
+        self._spare_threads = threading.Semaphore(self.conf.executor_thread_pool_size - 1)
+        self._poller = listener._poll_style_listener
+        self._connection = _connection_of(listener)
+        poll_often(listener)
+        return listener
+
+    def _on_incoming(self, incoming: list[Any]) -> None:
+        (message,) = incoming
+        message.ctxt[MESSAGE_ID] = getattr(message, "unique_id", None)
+        if message.message.get("method") in _IN_ORDER:
+            self._process_incoming(incoming)  # in the pool, a later change could overtake it
+            return
+        self._work_executor.submit(self._process_incoming, incoming).add_done_callback(self._free_a_thread)
+        self._spare_threads.acquire()
+
+    def _free_a_thread(self, _: object) -> None:
+        self._spare_threads.release()
+
+    @property
+    def is_consuming(self) -> bool:
+        link = self._connection
+        return self._started and (link is None or bool(link.connection.connected and not link._new_tags))
+
+    def drain(self) -> None:
+        """Stop, and answer every request that has been taken."""
+        self.stop()
+        if self._connection is not None:
+            # Cancelling reads what the broker has already sent. The stock server drops that.
+            try:
+                with self._connection._connection_lock:
+                    for consumer, tag in self._connection._consumers.items():
+                        consumer.cancel(tag)
+            except Exception as error:
+                LOG.warning("Could not unsubscribe; the broker will requeue what it had sent: %s", error)
+            while self._poller.incoming:
+                self._on_incoming([self._poller.incoming.pop(0)])
+        self.wait()

@@ -1,0 +1,87 @@
+"""A consumer of the scheduler's notifications."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Self
+
+import oslo_messaging
+from msgspec import Struct
+
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.messaging import transport
+from scheduler_daemon.messaging.hooks import poll_often
+
+
+class Notification(Struct, frozen=True):
+    event_type: str
+    priority: str
+    publisher_id: str
+    request_id: str | None
+    timestamp: str
+    payload: Any
+
+
+class _Endpoint:
+    def __init__(self, receive: Callable[[Notification], object]) -> None:
+        self.info = self._handler("INFO", receive)
+        self.warn = self._handler("WARN", receive)
+        self.error = self._handler("ERROR", receive)
+
+    @staticmethod
+    def _handler(priority: str, receive: Callable[[Notification], object]) -> Callable[..., None]:
+        def handle(context: Any, publisher_id: str, event_type: str, payload: Any, metadata: Any) -> None:
+            receive(
+                Notification(
+                    event_type,
+                    priority,
+                    publisher_id,
+                    context.get("request_id"),
+                    metadata["timestamp"],
+                    payload,
+                )
+            )
+
+        return handle
+
+
+class NotificationListener:
+    """Calls `receive` for each notification on the configured topics, from one thread of its own.
+
+    Listeners without a `pool` share the topics' queues, so each message reaches one of them. A pool gets
+    copies in a queue of that name, which goes on filling when nobody listens.
+    """
+
+    def __init__(
+        self, config: Config, receive: Callable[[Notification], object], *, pool: str | None = None
+    ) -> None:
+        transport.check_broker(config)
+        options = config.settings.notifications
+        topics = (
+            []
+            if options.notification_format == "versioned"
+            else config.oslo.oslo_messaging_notifications.topics
+        )
+        if options.notification_format != "unversioned":
+            topics = [*topics, *options.versioned_notifications_topics]
+        targets = [oslo_messaging.Target(topic=topic) for topic in topics]
+        self._transport = transport.notification_transport(config)
+        self._server = oslo_messaging.get_notification_listener(
+            self._transport, targets, [_Endpoint(receive)], pool=pool
+        )
+        self._server.start(override_pool_size=1)
+        poll_often(self._server.listener)
+
+    def close(self) -> None:
+        def stop() -> None:
+            self._server.stop()
+            self._server.wait()
+            self._transport.cleanup()
+
+        with suppress(TimeoutError):
+            transport.within(10, stop)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()

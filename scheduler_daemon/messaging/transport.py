@@ -1,0 +1,80 @@
+"""Reaching the broker without waiting for ever."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import oslo_messaging
+
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.messaging.hooks import connect_once
+from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
+from scheduler_daemon.model.text import mask_passwords
+
+T = TypeVar("T")
+
+TOPIC = "scheduler"
+NOVA_API_VERSION = "4.5"
+NAMESPACE = "scheduler_daemon"
+
+_CONNECT_SECONDS = 8
+
+
+class ContextSerializer(oslo_messaging.NoOpSerializer):  # type: ignore[misc]
+    """Sends a Context as Nova's keys. What arrives stays a dict."""
+
+    def serialize_context(self, context: Context) -> dict[str, Any]:
+        return context.to_dict()
+
+
+def rpc_transport(config: Config) -> Any:
+    return _transport(oslo_messaging.get_rpc_transport, config)
+
+
+def notification_transport(config: Config) -> Any:
+    return _transport(oslo_messaging.get_notification_transport, config)
+
+
+def _transport(make: Callable[[Any], Any], config: Config) -> Any:
+    try:
+        return make(config.oslo)
+    except (oslo_messaging.InvalidTransportURL, oslo_messaging.DriverLoadFailure, ValueError):
+        raise InvalidInput(
+            "transport_url is not valid; expected rabbit://USER:PASSWORD@HOST:PORT/VHOST"
+        ) from None
+    except RuntimeError as error:
+        raise InvalidInput(f"[oslo_messaging_rabbit]: {error}") from None
+
+
+def broker_address(config: Config) -> str:
+    url = oslo_messaging.TransportURL.parse(config.oslo)
+    return ", ".join(f"{host.hostname}:{host.port or 5672}" for host in url.hosts) or "localhost:5672"
+
+
+def check_broker(config: Config) -> None:
+    """Raise SchedulerUnavailable unless the broker takes a connection now."""
+    transport = rpc_transport(config)
+    try:
+        within(_CONNECT_SECONDS, lambda: connect_once(transport))
+    except Exception as error:
+        problem = mask_passwords(str(error)).rpartition(" tries: ")[2] or "no answer"
+        raise SchedulerUnavailable(
+            f"The broker at {broker_address(config)} is unavailable: {problem}"
+        ) from None
+    transport.cleanup()
+
+
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """Run `work`, or leave it behind with TimeoutError. oslo.messaging blocks while the broker is away."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome.result(seconds)

@@ -1,0 +1,1 @@
+"""Workers, and the manager that decides, claims and notifies."""

@@ -1,0 +1,171 @@
+"""Decide, then commit: catch up, plan and claim, again and again until the plan holds."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import tenacity
+from msgspec import structs
+
+from scheduler_daemon.engine.decision import Circumstances, Decision, decide
+from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.fit.demand import demand_of
+from scheduler_daemon.fit.request import mentioned_instances
+from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.errors import RequestSuperseded, SchedulerBusy, SchedulerUnavailable
+from scheduler_daemon.model.request import SelectCall
+from scheduler_daemon.store import claims
+from scheduler_daemon.store.claims import Claimant, ClaimRefused
+from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.feed import FeedReader, StoreOnHold
+from scheduler_daemon.store.mirror import Mirror
+
+_LOOK_AT_REDIS_SECONDS = 0.2
+
+
+class Claimer:
+    """A worker's threads take turns on its one mirror, so they never race each other."""
+
+    def __init__(self, store: Store, current_policy: Callable[[], Policy]) -> None:
+        self.lock = threading.Lock()
+        self._store = store
+        self._current_policy = current_policy
+        self._reader = FeedReader(store, Mirror)
+        self._random = np.random.default_rng()
+        self._policy: Policy | None = None
+        self._outage: SchedulerUnavailable | None = None
+        self._settled_at = 0.0
+
+    @property
+    def table(self) -> FleetTable:
+        return self._reader.copy.table
+
+    def keep_up(self) -> None:
+        """Between requests, so that leases end on time and no request has much to read."""
+        with self.lock, self._watching_redis():
+            self._adopt(self._current_policy())
+            self._reader.catch_up()
+
+    def place(
+        self,
+        context: Context,
+        call: SelectCall,
+        node_uuid: str | None = None,
+        on_current: Callable[[], object] = bool,
+    ) -> Decision:
+        """With `node_uuid`, on that node or nowhere. `on_current` is called when the mirror has caught up."""
+        policy = self._current_policy()
+        seconds = policy.settings.scheduler.request_deadline
+        deadline = time.monotonic() + seconds
+        claimant = (
+            Claimant.of_direct_claim(call, node_uuid) if node_uuid else Claimant.of_select(call, context)
+        )
+        attempts = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(ClaimRefused),
+            stop=tenacity.stop_after_delay(seconds),
+            wait=tenacity.wait_random_exponential(multiplier=0.002, max=0.05),
+            reraise=True,
+        )
+        try:
+            for attempt in attempts:
+                with attempt, self._turn(deadline), self._watching_redis():
+                    self._adopt(policy)
+                    found = self._reader.catch_up(
+                        mentioned_instances(call), call.spec.group_uuid, claimant.request
+                    )
+                    on_current()
+                    given = Circumstances(
+                        context, found, self._random, attempt.retry_state.attempt_number - 1
+                    )
+                    if node_uuid:
+                        given = self._on_one_node(policy, call, node_uuid, given)
+                    elif call.claims:
+                        given = self._with_earlier_claims(call, claimant, given)
+                    decision = decide(policy, self.table, call, given)
+                    if decision.plan:
+                        claims.claim(self._store, decision.plan, claimant)
+        except ClaimRefused:
+            raise SchedulerBusy(
+                f"Other requests won every host that this one chose in {seconds:g} seconds"
+            ) from None
+        if decision.failure and time.monotonic() < self._settled_at and self._has_silent_nodes():
+            raise SchedulerUnavailable(
+                "Redis was away, and some agents have not yet had time to report again"
+            )
+        return decision
+
+    def _with_earlier_claims(
+        self, call: SelectCall, claimant: Claimant, given: Circumstances
+    ) -> Circumstances:
+        """A request that comes again keeps what it was given."""
+        renewing, running = {}, {}
+        for uuid in call.instances:
+            claim = self.table.claims.get(uuid)
+            if claim and claim.digest == claimant.digest and self._is_usable(claim.node):
+                renewing[uuid] = claim.node
+            elif (confirmed_on := given.whereabouts.settled.get(uuid)) is not None:
+                nodes = given.whereabouts.reported.get(uuid)
+                if not (confirmed_on and nodes):
+                    raise RequestSuperseded(
+                        f"This request was superseded for the instance {uuid}; nothing was claimed"
+                    )
+                running[uuid] = confirmed_on if confirmed_on in nodes else nodes[0]
+        return replace(given, renewing=renewing, running=running)
+
+    def _on_one_node(
+        self, policy: Policy, call: SelectCall, node_uuid: str, given: Circumstances
+    ) -> Circumstances:
+        (uuid,), node = call.instances, self.table.node_of_uuid.get(node_uuid, "")
+        wanted = call.spec.instance(uuid, demand_of(call.spec, policy.settings.scheduler).resources)
+        claim = self.table.claims.get(uuid)
+        if claim and (claim.node, claim.instance) == (node, wanted) and self._is_usable(node):
+            return replace(given, renewing={uuid: node})
+        return replace(given, only_node=node)
+
+    def _is_usable(self, node: str) -> bool:
+        row, column = self.table.row_of.get(node), self.table.column
+        return (
+            row is not None
+            and column("up")[row]
+            and not (column("disabled")[row] or column("forced_down")[row])
+        )
+
+    def _has_silent_nodes(self) -> bool:
+        return not self.table.column("up").all()
+
+    def _adopt(self, policy: Policy) -> None:
+        """The store's times follow the policy; its address needs a restart."""
+        if policy is not self._policy:
+            self._store.settings = structs.replace(policy.settings, store=self._store.settings.store)
+            self._policy = policy
+
+    @contextmanager
+    def _turn(self, deadline: float) -> Iterator[None]:
+        while not self.lock.acquire(timeout=_LOOK_AT_REDIS_SECONDS):
+            # While one thread waits on a Redis that is away, the others need not queue up to do the same.
+            if outage := self._outage:
+                raise SchedulerUnavailable(str(outage))
+            if time.monotonic() > deadline:
+                raise SchedulerBusy("The worker is too busy to start on this request in time")
+        try:
+            yield
+        finally:
+            self.lock.release()
+
+    @contextmanager
+    def _watching_redis(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreOnHold:
+            self._outage = None
+            raise
+        except SchedulerUnavailable as error:
+            self._outage = error
+            raise
+        if self._outage:
+            # No heartbeat arrived meanwhile, so healthy nodes may look down for a moment.
+            self._outage, self._settled_at = None, time.monotonic() + self._store.settings.store.recovery_time
