@@ -1,0 +1,1 @@
+"""A small real conductor, built on the public API alone."""
