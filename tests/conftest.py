@@ -1,0 +1,64 @@
+import os
+import tempfile
+
+import pytest
+
+from tests.harness.deployment import Deployment
+from tests.harness.servers import MissingServer, RabbitServer, RedisServer
+
+_missing = set()
+
+
+def started(server_class, *arguments):
+    try:
+        return server_class(*arguments)
+    except MissingServer as error:
+        if os.environ.get("CI"):
+            pytest.fail(str(error))
+        _missing.add(str(error))
+        pytest.skip(str(error))
+
+
+def pytest_terminal_summary(terminalreporter):
+    for message in sorted(_missing):
+        terminalreporter.write_sep("!", f"TESTS WERE SKIPPED: {message}", red=True, bold=True)
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    with tempfile.TemporaryDirectory(prefix="redis-") as folder:
+        server = started(RedisServer, folder)
+        yield server
+        server.stop()
+
+
+@pytest.fixture(scope="session")
+def rabbit_server():
+    with tempfile.TemporaryDirectory(prefix="rabbit-") as folder:
+        server = started(RabbitServer, folder)
+        yield server
+        server.stop()
+
+
+@pytest.fixture
+def new_redis(tmp_path):
+    """Starts Redis servers that a test may break."""
+    servers = []
+
+    def start(*options):
+        servers.append(started(RedisServer, tmp_path / f"redis-{len(servers)}", *options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def deployment(tmp_path, redis_server, rabbit_server, monkeypatch):
+    """Real Redis and RabbitMQ, both as good as empty."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    rabbit_server.clear()
+    deployment = Deployment(tmp_path, redis_server.url, rabbit_server.url)
+    yield deployment
+    deployment.close()
