@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def prepare(name, *pip_arguments):
-    """The `bin` folder of an environment with these packages. It is made once, and again when setup.cfg changes."""
+    """The `bin` folder of an environment with these packages, made anew when setup.cfg changes."""
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"Python 3.11 or newer is needed; this is {sys.version.split()[0]}.")
     folder = ROOT / name

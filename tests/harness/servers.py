@@ -88,7 +88,8 @@ class RabbitServer:
             "RABBITMQ_ENABLED_PLUGINS_FILE": str(self.folder / "plugins"),
             "RABBITMQ_MNESIA_BASE": str(self.folder / "data"),
             "RABBITMQ_LOG_BASE": str(self.folder),
-            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+sbwt none +sbwtdcpu none +sbwtdio none",  # no busy waiting
+            # No busy waiting, which would take the cores from what is being tested.
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+sbwt none +sbwtdcpu none +sbwtdio none",
         }
         # Erlang would start this itself, and leave it behind.
         self._mapper = Process([find_program("epmd")], self.folder / "epmd.log", self._env)
@@ -118,8 +119,8 @@ class RabbitServer:
         env = {**os.environ, **self._env}
         return subprocess.run(command, env=env, check=True, capture_output=True, text=True, timeout=60).stdout
 
-    def connection(self):
-        return kombu.Connection(self.url.replace("rabbit://", "amqp://"))
+    def connection(self, vhost=""):
+        return kombu.Connection(self.url.replace("rabbit://", "amqp://") + vhost)
 
     def queue_state(self, name):
         """Its waiting messages and its consumers; None if there is no such queue."""

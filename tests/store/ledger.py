@@ -1,0 +1,79 @@
+"""Workers and agents on one store, with no broker between them and the test."""
+
+import uuid
+
+import numpy as np
+
+from scheduler_daemon import api
+from scheduler_daemon.engine.decision import Circumstances, decide
+from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.fit.request import mentioned_instances
+from scheduler_daemon.service.claimer import Claimer
+from scheduler_daemon.store import claims
+from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.feed import FeedReader
+from scheduler_daemon.store.mirror import Mirror
+from tests.builders import claims_in, fleet, uid
+
+
+class Ledger:
+    def __init__(self, url, **sections):
+        store = {"url": url, "key_prefix": f"test-{uuid.uuid4().hex}", **sections.pop("store", {})}
+        self.config = api.Config(overrides={"store": store, **sections})
+        self.policy = Policy(self.config.settings)
+        self.store = Store(self.config.settings)
+        self.worker = self.new_worker()
+        self.agent = api.Reporter(self.config)
+
+    def new_worker(self):
+        return Claimer(Store(self.config.settings), lambda: self.policy)
+
+    def load(self, *nodes, aggregates=()):
+        api.load_fleet(self.config, fleet(*nodes, aggregates=aggregates))
+
+    def choices(self, spec, *names, request_id=None, worker=None):
+        """For each instance, the names of its primary and alternates."""
+        context = api.Context(request_id=request_id) if request_id else api.Context()
+        decision = (worker or self.worker).place(context, api.SelectCall(spec, [uid(name) for name in names]))
+        if decision.failure:
+            raise decision.failure
+        return [[each.node for each in choices] for choices in decision.selections]
+
+    def place(self, spec, *names, **options):
+        return [primary for primary, *_ in self.choices(spec, *names, **options)]
+
+    def claim(self, spec, name, node):
+        node_uuid = next(entry.report.uuid for entry in self.dump().nodes if entry.report.node == node)
+        call = api.SelectCall(spec, [uid(name)], return_alternates=False)
+        return self.worker.place(api.Context(), call, node_uuid).failure is None
+
+    def plan(self, spec, *names):
+        """A function that tries later to claim what a worker would choose now."""
+        call, context = api.SelectCall(spec, [uid(name) for name in names]), api.Context()
+        reader = FeedReader(self.store, Mirror)
+        found = reader.catch_up(mentioned_instances(call), spec.group_uuid)
+        given = Circumstances(context, found, np.random.default_rng(0))
+        plan = decide(self.policy, reader.copy.table, call, given).plan
+        assert plan
+        return lambda: claims.claim(self.store, plan, claims.Claimant.of_select(call, context))
+
+    def release(self, *names):
+        return claims.release(self.store, [uid(name) for name in names])
+
+    def end_lease(self, name):
+        self.store.redis.zadd(self.store.key("leases"), {uid(name): 0}, xx=True)
+
+    def fall_silent(self, node):
+        self.store.redis.zadd(self.store.key("beats"), {node: 0}, xx=True)
+
+    def dump(self):
+        return api.dump_fleet(self.config)
+
+    def claims(self):
+        return claims_in(self.dump())
+
+    def used(self, node, pool="VCPU"):
+        """As a worker sees it."""
+        self.worker.keep_up()
+        table = self.worker.table
+        return int((table.reported(pool) + table.pending(pool))[table.row_of[node]])
