@@ -4,9 +4,10 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import oslo_messaging
@@ -41,20 +42,12 @@ class Notifications:
     """Delivery is at most once. One request's events keep their order; `dropped` counts what did not fit."""
 
     def __init__(self, config: Config) -> None:
-        options, host = config.settings.notifications, config.settings.general.host
         self.dropped = 0
         self._next_warning = 0.0
         self._count_lock = threading.Lock()
         self._transport = notification_transport(config)
-        self._unversioned = self._versioned = None
-        if set(config.oslo.oslo_messaging_notifications.driver) - {"noop", ""}:
-            if options.notification_format != "versioned":
-                self._unversioned = self._notifier(f"scheduler.{host}", None)
-            if options.notification_format != "unversioned":
-                self._versioned = self._notifier(
-                    f"nova-scheduler:{host}", options.versioned_notifications_topics
-                )
-        room = max(options.max_backlog // _LANES, 1)
+        self._publishers = publishers(config, self._transport)
+        room = max(config.settings.notifications.max_backlog // _LANES, 1)
         self._lanes: list[queue.Queue[Event | None]] = [queue.Queue(room) for _ in range(_LANES)]
         self._threads = [
             threading.Thread(target=self._send_all, args=(lane,), name="notifications", daemon=True)
@@ -63,14 +56,8 @@ class Notifications:
         for thread in self._threads:
             thread.start()
 
-    def _notifier(self, publisher: str, topics: list[str] | None) -> Any:
-        # Giving up inside oslo.messaging would lose an event without our knowing.
-        return oslo_messaging.Notifier(
-            self._transport, publisher, serializer=ContextSerializer(), topics=topics, retry=-1
-        )
-
     def send(self, event: Event) -> None:
-        if self._unversioned or self._versioned:
+        if self._publishers:
             try:
                 self._lanes[hash(event.context.request_id) % _LANES].put_nowait(event)
             except queue.Full:
@@ -106,10 +93,26 @@ class Notifications:
                 self._drop(1, f"{type(error).__name__}: {error}")
 
     def _publish(self, event: Event) -> None:
-        for notifier, payload in ((self._unversioned, _unversioned), (self._versioned, _versioned)):
-            if notifier:
-                publish = notifier.error if event.phase == "error" else notifier.info
-                publish(event.context, f"scheduler.select_destinations.{event.phase}", payload(event))
+        for notifier, payload_of in self._publishers:
+            publish = notifier.error if event.phase == "error" else notifier.info
+            publish(event.context, f"scheduler.select_destinations.{event.phase}", payload_of(event))
+
+
+def publishers(config: Config, transport: Any) -> list[tuple[Any, Callable[[Event], object]]]:
+    """A notifier for each format that is on, with what makes its payload."""
+    options, host = config.settings.notifications, config.settings.general.host
+    if not set(config.oslo.oslo_messaging_notifications.driver) - {"noop", ""}:
+        return []
+    # Giving up inside oslo.messaging would lose an event without our knowing.
+    notifier = partial(oslo_messaging.Notifier, transport, serializer=ContextSerializer(), retry=-1)
+    found: list[tuple[Any, Callable[[Event], object]]] = []
+    if options.notification_format != "versioned":
+        found.append((notifier(f"scheduler.{host}"), _unversioned))
+    if options.notification_format != "unversioned":
+        found.append(
+            (notifier(f"nova-scheduler:{host}", topics=options.versioned_notifications_topics), _versioned)
+        )
+    return found
 
 
 def _unversioned(event: Event) -> dict[str, Any]:

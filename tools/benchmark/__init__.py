@@ -1,0 +1,1 @@
+"""Calls a second of the daemon, as a share of what the messaging alone allows."""
