@@ -120,12 +120,12 @@ class TenantAggregateFilter(_MembershipFilter[frozenset[str]]):
     """Nova's pre-filter `limit_tenants_to_placement_aggregate`: a project stays in its own aggregates."""
 
     def asked(self, fleet: Fleet, request: Request) -> frozenset[str] | None:
-        # As in Nova, the project must be a whole value, under any key of an aggregate that has a tenant key.
+        # Unlike AggregateMultiTenancyIsolation, this does not split a value at commas.
         own = frozenset(
             uuid
             for uuid, aggregate in table_of(fleet).aggregates.items()
-            if request.spec.project_id in aggregate.metadata.values()
-            and any(key.startswith(_TENANT_KEY) for key in aggregate.metadata)
+            for key, value in aggregate.metadata.items()
+            if value == request.spec.project_id and key.startswith(_TENANT_KEY)
         )
         return own if own or self.settings.scheduler.placement_aggregate_required_for_tenants else None
 

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from scheduler_daemon.fit.request import Request
+from scheduler_daemon.conf.settings import Settings
+from scheduler_daemon.fit.request import Request, own_request
 from scheduler_daemon.fit.rule import Rule
 from scheduler_daemon.fleet.distinct import Mask
-from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.fleet import Fleet, own_fleet
 from scheduler_daemon.fleet.host import HostState
 
 
@@ -41,6 +42,41 @@ class Filter(Rule, ABC):
         return {}
 
 
+class PluginFilter(Filter):
+    """Stands for a plugin, under a name that no other rule of the policy has."""
+
+    def __init__(self, settings: Settings, plugin: Any, name: str) -> None:
+        super().__init__(settings)
+        self._plugin, self._name = plugin, name
+        self.RUN_ON_REBUILD = getattr(plugin, "RUN_ON_REBUILD", False)
+        self.run_filter_once_per_request = getattr(plugin, "run_filter_once_per_request", False)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+
+class IsolatedFilter(PluginFilter):
+    """Runs a plugin in column form on copies of its own."""
+
+    _plugin: Filter
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        return self._plugin.passes(own_fleet(fleet, self), own_request(request, self))
+
+    def reason(self, host: HostState, request: Request) -> str:
+        own_host = HostState(own_fleet(host.fleet, self), host.row)
+        return self._plugin.reason(own_host, own_request(request, self))
+
+    def causes(self, fleet: Fleet, request: Request, rejected: Mask) -> Mapping[str, int]:
+        causes = self._plugin.causes(own_fleet(fleet, self), own_request(request, self), rejected.copy())
+        return {str(cause): int(count) for cause, count in causes.items()}
+
+    def limits(self, fleet: Fleet, request: Request, row: int) -> Mapping[str, int]:
+        limits = self._plugin.limits(own_fleet(fleet, self), own_request(request, self), row)
+        return {str(pool): limit for pool, limit in limits.items()}
+
+
 class BaseHostFilter:
     """A filter in Nova's form: define `host_passes`, or `filter_all`."""
 
@@ -52,3 +88,7 @@ class BaseHostFilter:
 
     def filter_all(self, filter_obj_list: Iterable[HostState], spec_obj: Any) -> Iterable[HostState] | None:
         return [host for host in filter_obj_list if self.host_passes(host, spec_obj)]
+
+    def run_filter_for_index(self, index: int) -> bool:
+        """Whether to run for a request's instance of this number, counted from 0."""
+        return index == 0 or not self.run_filter_once_per_request

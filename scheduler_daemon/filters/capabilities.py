@@ -1,5 +1,6 @@
 """What a flavor or an image asks of the hypervisor."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,7 +25,10 @@ class _Requirement(NamedTuple):
     if_present: bool  # a key with no scope may be meant for another filter
 
     def values(self, fleet: Fleet) -> Column | Repeated:
-        return attribute(fleet, self.path if self.path[0] in ATTRIBUTES else ("stats", *self.path))
+        name, *keys = self.path
+        # As in Nova, an extra spec cannot reach into the service or the metrics.
+        is_attribute = name in ATTRIBUTES and not (keys and name in ("service", "metrics"))
+        return attribute(fleet, self.path if is_attribute else ("stats", *self.path))
 
     def is_met(self, value: Any) -> bool:
         return self.if_present if value is None else satisfies(str(value), self.wanted)
@@ -36,11 +40,12 @@ class ComputeCapabilitiesFilter(Filter):
     run_filter_once_per_request = True
 
     def _requirements(self, request: Request) -> Iterator[_Requirement]:
-        for key, wanted in request.flavor.extra_specs.items():
+        specs = dict(request.flavor.extra_specs)
+        if (bits := specs.get("hw:maxphysaddr_bits")) is not None:
+            specs["capabilities:cpu_info:maxphysaddr:bits"] = f">= {bits}"
+        for key, wanted in specs.items():
             scope, *path = key.split(":")
-            if key == "hw:maxphysaddr_bits":
-                yield _Requirement(("cpu_info", "maxphysaddr", "bits"), f">= {wanted}", if_present=False)
-            elif not path:
+            if not path:
                 yield _Requirement((key,), wanted, if_present=key not in ATTRIBUTES)
             elif scope == "capabilities":
                 yield _Requirement(tuple(path), wanted, if_present=False)
@@ -90,7 +95,7 @@ class ImagePropertiesFilter(Filter):
         words = ((key, str(given[key]).lower()) for key in _OTHER_SPELLINGS if given.get(key))
         platform = tuple(_OTHER_SPELLINGS[key].get(word, word) for key, word in words)
         bits = str(given.get("hw_maxphysaddr_bits") or 0)
-        if not (bits.isdecimal() and len(bits) < 4):
+        if not re.fullmatch(r"-?[0-9]{1,30}", bits):
             raise InvalidRequest("Invalid request: the image's hw_maxphysaddr_bits must be a number of bits")
         return _ImageNeeds(platform, str(given.get("img_hv_requested_version") or ""), int(bits))
 

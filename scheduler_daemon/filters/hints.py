@@ -65,12 +65,12 @@ class SimpleCIDRAffinityFilter(Filter):
         return table_of(fleet).addresses.map(network, is_inside)
 
     def _network(self, request: Request) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
-        address, size = (
-            request.get_scheduler_hint("build_near_host_ip"),
-            request.get_scheduler_hint("cidr", "/24"),
-        )
+        address = request.get_scheduler_hint("build_near_host_ip")
+        size = str(request.get_scheduler_hint("cidr", "/24")).removeprefix("/")
         try:
-            return ipaddress.ip_network(f"{address}/{str(size).removeprefix('/')}", strict=False)
+            if ":" in size:  # ipaddress reads a netmask only for IPv4
+                size = str(len(f"{int(ipaddress.IPv6Address(size)):0128b}".rstrip("0")))
+            return ipaddress.ip_network(f"{address}/{size}", strict=False)
         except ValueError:
             raise InvalidRequest(
                 "Invalid request: the hints build_near_host_ip and cidr must be like 192.0.2.1 and /24"

@@ -3,11 +3,13 @@
 import json
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import cached_property, reduce
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.filters.base import Filter
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.attributes import ATTRIBUTES, Repeated, attribute, listed
@@ -18,8 +20,13 @@ from scheduler_daemon.formats.typed import MAX_DEPTH, suggestion
 from scheduler_daemon.model.errors import InvalidRequest
 
 MAX_QUERY_BYTES = 64 * 1024
-_MAX_STEPS = 3_000_000  # about a second's work; a step is one operand of one distinct comparison
-_HOSTS_IN_A_STEP = 100  # whole-column work is that much cheaper
+
+# A tenant writes the query, so its work is bounded. A step is about one comparison of two values.
+_STEPS_FOR_A_REQUEST = 2_000_000
+_STEPS_FOR_A_HOST = 50
+_STEPS_FOR_AN_INSTANCE = 10_000
+_STEPS_IN_A_CALL = 5
+_HOSTS_IN_A_STEP = 200  # whole-column work is that much cheaper
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
@@ -34,9 +41,16 @@ _OPERATORS = (*_COMPARISONS, "in", "not", "or", "and")
 class JsonFilter(Filter):
     """Keep hosts for which the query holds."""
 
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._under_way: WeakKeyDictionary[Request, _Evaluation] = WeakKeyDictionary()
+
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
-        text = request.get_scheduler_hint("query")
-        return _Evaluation(fleet).answer(_parse(text)) if text else None
+        if not (text := request.get_scheduler_hint("query")):
+            return None
+        if request not in self._under_way:
+            self._under_way[request] = _Evaluation(_parse(text), fleet)
+        return self._under_way[request].answer(fleet)
 
     def reason(self, host: HostState, request: Request) -> str:
         return "does not match the hint query"
@@ -103,79 +117,123 @@ def _apply(word: str, operands: Sequence[Any]) -> Any:
         return False
 
 
-# A constant; numbers that every host has; or for each host the index of its value among distinct ones.
-_Operand = Any | Column | tuple[Rows, Sequence[Any]]
+class _Varying:
+    """Distinct values, and for each host the index of its own."""
+
+    def __init__(self, codes: Rows, values: Sequence[Any]) -> None:
+        self.codes, self.values = codes, values
+
+    @cached_property
+    def codes_of(self) -> dict[Any, list[int]]:
+        found: dict[Any, list[int]] = {}
+        for code, value in enumerate(self.values):
+            if not isinstance(value, list | dict):
+                found.setdefault(value, []).append(code)
+        return found
+
+
+_Operand = Any | Column | _Varying  # a constant, or numbers that every host has, or anything else
 
 
 class _Evaluation:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._steps = 0
+    """One request's query. Between its instances only the columns of numbers change."""
 
-    def answer(self, query: list[Any]) -> Mask:
-        result = self._truth(
-            self._operand(query), lambda value: any(value) if isinstance(value, list) else value
-        )
-        return np.broadcast_to(result, len(self._fleet))
+    def __init__(self, query: list[Any], fleet: Fleet) -> None:
+        self._query, self._fleet = query, fleet
+        self._steps_left = _STEPS_FOR_A_REQUEST + _STEPS_FOR_A_HOST * len(fleet)
+        self._facts: dict[str, _Varying] = {}
+        self._columns: dict[str, _Operand] = {}
+        self._answer: Mask | None = None
+
+    def answer(self, fleet: Fleet) -> Mask:
+        if self._answer is None or self._columns:
+            self._fleet, self._columns = fleet, {}
+            self._steps_left += _STEPS_FOR_AN_INSTANCE
+            result = self._truth(
+                self._operand(self._query), lambda value: any(value) if isinstance(value, list) else value
+            )
+            self._answer = np.broadcast_to(result, len(fleet))
+        return self._answer
 
     def _operand(self, operand: Any) -> _Operand:
-        if isinstance(operand, list):
-            return self._operation(operand[0], operand[1:]) if operand else True
-        if not _is_variable(operand):
+        if not isinstance(operand, list) and not _is_variable(operand):
+            self._spend(1)
             return None if operand == "" else operand
-        values = attribute(self._fleet, operand[1:].split("."))
-        if isinstance(values, Repeated) or np.isnan(values).any():
-            codes, distinct = listed(values)
-            self._spend(len(distinct))
-            return codes, distinct
-        return values
+        self._spend(_STEPS_IN_A_CALL + len(self._fleet) // _HOSTS_IN_A_STEP)
+        if isinstance(operand, str):
+            return self._variable(operand)
+        return self._operation(operand[0], operand[1:]) if operand else True
+
+    def _variable(self, name: str) -> _Operand:
+        if name not in self._facts and name not in self._columns:
+            values = attribute(self._fleet, name[1:].split("."))
+            if isinstance(values, Repeated):
+                self._spend(len(values.column.values) * _STEPS_IN_A_CALL)
+                self._facts[name] = _Varying(*values.listed())
+            else:
+                self._columns[name] = self._varying(values) if np.isnan(values).any() else values
+        return self._facts[name] if name in self._facts else self._columns[name]
 
     def _operation(self, word: str, parts: list[Any]) -> _Operand:
-        operands = []
-        for part in parts:
-            self._spend(
-                len(self._fleet) // _HOSTS_IN_A_STEP if isinstance(part, list) or _is_variable(part) else 1
-            )
-            operands.append(self._operand(part))
-        if not any(isinstance(operand, np.ndarray | tuple) for operand in operands):
-            return _apply(word, operands)
         if word in ("and", "or"):
-            truths = (self._truth(operand, lambda value: _apply(word, [value])) for operand in operands)
-            return reduce(np.logical_and if word == "and" else np.logical_or, truths)
-        if word in _COMPARISONS and len(operands) == 2 and all(map(_is_plain_number, operands)):
-            return _COMPARISONS[word](*operands)
-        return self._for_each_combination(partial(_apply, word), operands)
+            # One at a time, so that a long list does not hold a column for each part.
+            truths = (self._truth(self._operand(part), lambda value: _apply(word, [value])) for part in parts)
+            result: Any = reduce(operator.and_ if word == "and" else operator.or_, truths, word == "and")
+            return result
+        operands = [self._operand(part) for part in parts]
+        varying = [index for index, each in enumerate(operands) if isinstance(each, np.ndarray | _Varying)]
+        if not varying:
+            return _apply(word, operands)
+        if word in _COMPARISONS and len(operands) > 1 and all(map(_is_plain_number, operands)):
+            return reduce(operator.and_, (_COMPARISONS[word](operands[0], other) for other in operands[1:]))
+        if word == "=" and len(operands) == 2 and len(varying) == 1:
+            word, operands, varying = "in", [operands[varying[0]], operands[1 - varying[0]]], [0]
+        if word == "in" and varying == [0] and not any(isinstance(each, list) for each in operands):
+            return self._is_among(self._varying(operands[0]), operands[1:])
+        return self._for_each_combination(word, operands, varying)
+
+    def _varying(self, operand: Column | _Varying) -> _Varying:
+        if isinstance(operand, _Varying):
+            return operand
+        self._spend(0 if operand.dtype == bool else len(operand) // 4)
+        return _Varying(*listed(operand))
 
     def _truth(self, operand: _Operand, test: Callable[[Any], Any]) -> Any:
         if isinstance(operand, np.ndarray):
-            return operand.astype(bool)
-        if isinstance(operand, tuple):
-            codes, values = operand
-            return np.array([bool(test(value)) for value in values], bool)[codes]
+            return operand.astype(bool, copy=False)
+        if isinstance(operand, _Varying):
+            self._spend(len(operand.values) * _STEPS_IN_A_CALL)
+            return np.array([bool(test(value)) for value in operand.values], bool)[operand.codes]
         return bool(test(operand))
 
-    def _for_each_combination(
-        self, function: Callable[[list[Any]], Any], operands: list[_Operand]
-    ) -> _Operand:
-        operands = [listed(operand) if isinstance(operand, np.ndarray) else operand for operand in operands]
-        varying = [(index, *operand) for index, operand in enumerate(operands) if isinstance(operand, tuple)]
+    def _is_among(self, operand: _Varying, constants: list[Any]) -> Mask:
+        codes = [code for constant in set(constants) for code in operand.codes_of.get(constant, ())]
+        missing = operand.codes_of.get(None, [])
+        self._spend(_STEPS_IN_A_CALL * len(constants) + (len(codes) + len(missing)) // 4)
+        matches = np.zeros(len(operand.values), bool)
+        matches[codes] = True
+        matches[missing] = _apply("in", constants)
+        return matches[operand.codes]
+
+    def _for_each_combination(self, word: str, operands: list[Any], varying: list[int]) -> _Varying:
+        columns = {index: self._varying(operands[index]) for index in varying}
         combination: Any = np.zeros(len(self._fleet), np.intp)
         first_rows = combination
-        for _, codes, values in varying:
+        for column in columns.values():
             self._spend(len(self._fleet) // 10)
-            pairs: Rows = combination * len(values) + codes
+            pairs: Rows = combination * len(column.values) + column.codes
             first_rows, combination = np.unique(pairs, return_index=True, return_inverse=True)[1:]
-        self._spend(len(first_rows) * (3 + len(varying) + len(operands) // 10))
+        self._spend(len(first_rows) * (_STEPS_IN_A_CALL + len(varying) + len(operands) // 4))
         results = []
         for row in first_rows:
-            for index, codes, values in varying:
-                operands[index] = values[codes[row]]
-            results.append(function(operands))
-        return combination, results
+            for index, column in columns.items():
+                operands[index] = column.values[column.codes[row]]
+            results.append(_apply(word, operands))
+        return _Varying(combination, results)
 
     def _spend(self, steps: int) -> None:
-        self._steps += steps
-        if self._steps > _MAX_STEPS:
+        self._steps_left -= steps
+        if self._steps_left < 0:
             raise _refusal("takes too much work on a fleet of this size; use fewer comparisons")
 
 

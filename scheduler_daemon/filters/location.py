@@ -4,6 +4,7 @@ import numpy as np
 
 from scheduler_daemon.filters.base import Filter
 from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fleet.aggregates import Membership
 from scheduler_daemon.fleet.distinct import Mask
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState
@@ -76,14 +77,19 @@ class AvailabilityZoneFilter(Filter):
     run_filter_once_per_request = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
-        zone, default = request.spec.availability_zone, self.settings.general.default_availability_zone
-        if not zone:
+        if not (zone := request.spec.availability_zone):
             return None
-        return fleet.by_aggregates(("zone", zone, default), lambda member: zone in member.zones(default))
+        key = ("zone", zone, self.settings.general.default_availability_zone)
+        return fleet.by_aggregates(key, lambda member: zone in self._zones(member))
+
+    def _zones(self, member: Membership) -> set[str]:
+        """A zone's name may hold commas."""
+        named = member.whole_values("availability_zone") - {""}
+        return named or {self.settings.general.default_availability_zone}
 
     def reason(self, host: HostState, request: Request) -> str:
-        zones = host.membership.zones(self.settings.general.default_availability_zone)
-        return f"is in zone {', '.join(sorted(zones))}, not {request.spec.availability_zone}"
+        zones = ", ".join(sorted(self._zones(host.membership)))
+        return f"is in zone {zones}, not {request.spec.availability_zone}"
 
     def cause(self, request: Request) -> str:
         return f"outside zone {request.spec.availability_zone}"

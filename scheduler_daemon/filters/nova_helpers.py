@@ -1,5 +1,6 @@
 """The helper functions that plugins written for Nova import, under Nova's names."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -8,6 +9,8 @@ from typing import Any
 from scheduler_daemon.fit.operators import satisfies
 from scheduler_daemon.fleet.aggregates import Membership
 from scheduler_daemon.fleet.host import HostState
+
+LOG = logging.getLogger(__name__)
 
 
 def aggregate_values_from_key(host_state: HostState, key_name: str) -> set[str]:
@@ -36,3 +39,25 @@ def instance_uuids_overlap(host_state: HostState, uuids: str | Iterable[str]) ->
 
 def match(value: str | None, req: str) -> bool:
     return value is not None and satisfies(value, req)
+
+
+def request_is_rebuild(spec_obj: Any) -> bool:
+    return bool(spec_obj and spec_obj.get_scheduler_hint("_nova_check_type") == "rebuild")
+
+
+def parse_options(
+    opts: Iterable[str], sep: str = "=", converter: Callable[[str], Any] = str, name: str = ""
+) -> list[tuple[str, Any]]:
+    """Pairs from items such as `key=value`. One that cannot be read is logged and left out."""
+    pairs = []
+    for item in opts:
+        key, _, text = item.partition(sep)
+        try:
+            value = converter(text)
+        except ValueError:
+            value = None
+        if key and value is not None:
+            pairs.append((key, value))
+        else:
+            LOG.warning("Skipping %r in the option %s", item, name)
+    return pairs

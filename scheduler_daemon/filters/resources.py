@@ -62,6 +62,8 @@ class CapacityFilter(Filter):
     """Keep hosts with room in every resource class."""
 
     def passes(self, fleet: Fleet, request: Request) -> Mask:
+        if request.demand.obstacle:
+            return np.zeros(len(fleet), bool)
         first, *others = (self._fits(fleet, request, name) for name in request.demand.resources)
         for fits in others:
             first &= fits
@@ -78,6 +80,8 @@ class CapacityFilter(Filter):
         return {name: fleet.pool(name).limit.item(row) for name in request.demand.resources}
 
     def reason(self, host: HostState, request: Request) -> str:
+        if request.demand.obstacle:
+            return request.demand.obstacle
         problems = []
         for name, asked in request.demand.resources.items():
             pool = host.fleet.pool(name)
@@ -97,6 +101,8 @@ class CapacityFilter(Filter):
         return "; ".join(problems)
 
     def causes(self, fleet: Fleet, request: Request, rejected: Mask) -> Mapping[str, int]:
+        if obstacle := request.demand.obstacle:
+            return {f"cannot serve it ({obstacle})": int(np.count_nonzero(rejected))}
         checks = (
             (f"lack {name} (asked {asked})", self._fits(fleet, request, name))
             for name, asked in request.demand.resources.items()

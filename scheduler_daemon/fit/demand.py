@@ -11,14 +11,13 @@ import os_resource_classes
 from scheduler_daemon.conf.settings import Scheduler
 from scheduler_daemon.fit.features import Features
 from scheduler_daemon.model.errors import InvalidRequest, UnsupportedRequest
-from scheduler_daemon.model.fields import MAX_AMOUNT
 from scheduler_daemon.model.request import RequestSpec
 
 LOG = logging.getLogger(__name__)
 
-_PLACEMENT_KEY = re.compile(r"(resources|trait)([\w-]{1,64})?:(.*)", re.DOTALL)
-_CUSTOM_CLASS = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
+_PLACEMENT_KEY = re.compile(r"(resources|trait)([\w-]{1,64})?:(.*)", re.ASCII | re.DOTALL)
 _STANDARD_CLASSES = frozenset(os_resource_classes.STANDARDS)
+_BEYOND_ANY_HOST = 2**60  # still fits the columns' integers
 _TOPOLOGY_KEYS = ("hw:numa_nodes", "hw:mem_page_size", "pci_passthrough:alias")
 
 
@@ -28,6 +27,7 @@ class Demand:
     required_traits: frozenset[str] = frozenset()
     forbidden_traits: frozenset[str] = frozenset()
     own_traits: frozenset[str] = frozenset()  # the required ones that flavor and image ask for themselves
+    obstacle: str | None = None  # why no host can serve it, where Nova answers NoValidHost and not an error
 
 
 def demand_of(spec: RequestSpec, options: Scheduler) -> Demand:
@@ -41,26 +41,34 @@ def demand_of(spec: RequestSpec, options: Scheduler) -> Demand:
         if not (match := _PLACEMENT_KEY.fullmatch(key)):
             continue
         kind, group, name = match.groups()
-        if group:
-            raise _unsupported(f"numbered request groups ({key!r})")
         if kind == "trait" and value in traits:
             traits[value].add(name)
         elif kind == "resources" and (amount := _amount(name, value)) is not None:
             overrides[name] = amount
         else:
             LOG.warning("Ignoring the extra spec %r = %r, as Nova does", key[:255], value[:255])
+            continue
+        if group:
+            raise _unsupported(f"numbered request groups ({key!r})")
+    if thread_trait := {"require": "required", "isolate": "forbidden"}.get(features.thread_policy()):
+        traits[thread_trait].add("HW_CPU_HYPERTHREADING")
     own = {*traits["required"], *_image_traits(spec), *features.provider_traits()}
     required = {*own, *spec.request_level_params.root_required, *features.host_traits(options)}
     forbidden = {*traits["forbidden"], *spec.request_level_params.root_forbidden}
     resources = _resources(spec, overrides) | features.resources()
-    return Demand(MappingProxyType(resources), frozenset(required), frozenset(forbidden), frozenset(own))
+    if not resources and not overrides:
+        raise InvalidRequest("Invalid request: the flavor asks for no resources; see its vcpus and memory_mb")
+    obstacle = features.obstacle() if resources else "the flavor's extra specs set every resource to 0"
+    return Demand(
+        MappingProxyType(resources), frozenset(required), frozenset(forbidden), frozenset(own), obstacle
+    )
 
 
 def _amount(resource_class: str, text: str) -> int | None:
-    if resource_class not in _STANDARD_CLASSES and not _CUSTOM_CLASS.fullmatch(resource_class):
+    if resource_class not in _STANDARD_CLASSES and not resource_class.startswith("CUSTOM_"):
         return None
     try:
-        return int(text) if int(text) >= 0 else None
+        return min(int(text), _BEYOND_ANY_HOST) if int(text) >= 0 else None
     except ValueError:
         return None
 
@@ -74,11 +82,6 @@ def _resources(spec: RequestSpec, overrides: dict[str, int]) -> dict[str, int]:
         "DISK_GB": (0 if spec.is_bfv else flavor.root_gb) + flavor.ephemeral_gb + swap_gb,
         **overrides,
     }
-    for name, amount in amounts.items():
-        if amount > MAX_AMOUNT:
-            raise InvalidRequest(f"Invalid request: the flavor asks for more than {MAX_AMOUNT} of {name}")
-    if not any(amounts.values()):
-        raise InvalidRequest("Invalid request: the flavor asks for no resources; see its vcpus and memory_mb")
     return {name: amount for name, amount in amounts.items() if amount}
 
 
@@ -98,8 +101,7 @@ def _refuse_unsupported(spec: RequestSpec, features: Features) -> None:
         raise _unsupported("request groups (requested_resources)")
     if {"dedicated", "mixed"} & {*features.both("hw:cpu_policy")}:
         raise _unsupported("pinned CPUs (hw:cpu_policy)")
-    if {"isolate", "require"} & {*features.both("hw:cpu_thread_policy")}:
-        raise _unsupported("a thread policy (hw:cpu_thread_policy)")
+    features.choice("hw:cpu_policy", ("shared", "dedicated", "mixed"))
     for key in _TOPOLOGY_KEYS:
         if any(features.both(key)):
             raise _unsupported(f"NUMA or PCI placement ({key})")

@@ -23,6 +23,9 @@ _ENCRYPTION_MODELS = {
     "amd-sev-snp": "HW_CPU_X86_AMD_SEV_SNP",
     "intel-tdx": "HW_CPU_X86_INTEL_TDX",
 }
+_SECRET_SECURITIES = ("user", "host", "deployment")
+_SOUND_MODELS = ("sb16", "es1370", "pcspk", "ac97", "ich6", "ich9", "usb", "virtio")
+_THREAD_POLICIES = ("prefer", "isolate", "require")
 _DEVICE_TRAIT_PREFIXES = {
     "hw_architecture": "HW_ARCH_",
     "hw_cdrom_bus": "COMPUTE_STORAGE_BUS_",
@@ -103,19 +106,29 @@ class Features:
             yield "COMPUTE_ACCELERATORS"
         if self.is_on("hw:virtio_packed_ring"):
             yield "COMPUTE_NET_VIRTIO_PACKED"
-        if self.choice("hw:sound_model") == "virtio":
+        if self.choice("hw:sound_model", _SOUND_MODELS) == "virtio":
             yield "COMPUTE_SOUND_MODEL_VIRTIO"
         if self.is_on("hw:ephemeral_encryption"):
             yield "COMPUTE_EPHEMERAL_ENCRYPTION"
             if form := self.choice("hw:ephemeral_encryption_format", ("plain", "luks", "luksv2")):
                 yield f"COMPUTE_EPHEMERAL_ENCRYPTION_{form.upper()}"
-        if self.choice("hw:tpm_version"):
-            security = specs.get("hw:tpm_secret_security") or "user"
-            if security not in ("user", "host", "deployment"):
-                raise InvalidRequest(
-                    "Invalid request: hw:tpm_secret_security must be user, host or deployment"
-                )
+        if (security := self._tpm_secret_security()) in _SECRET_SECURITIES:
             yield f"COMPUTE_SECURITY_TPM_SECRET_SECURITY_{security.upper()}"
+
+    def thread_policy(self) -> str:
+        if self.both("hw:cpu_thread_policy")[0] == "prefer":
+            return "prefer"  # this one overrules the image's
+        return self.choice("hw:cpu_thread_policy", _THREAD_POLICIES) or "prefer"
+
+    def obstacle(self) -> str | None:
+        if self._tpm_secret_security() not in ("", *_SECRET_SECURITIES):
+            return "hw:tpm_secret_security must be user, host or deployment"
+        return None
+
+    def _tpm_secret_security(self) -> str:
+        if not self.choice("hw:tpm_version"):
+            return ""
+        return self.spec.flavor.extra_specs.get("hw:tpm_secret_security") or "user"
 
     def _has_stateless_firmware(self) -> bool:
         properties = self.spec.image.properties
@@ -124,6 +137,8 @@ class Features:
         )
 
     def _memory_encryption_trait(self) -> str:
+        if len({*self.both("hw:mem_encryption_model")} - {None}) > 1:  # here even an empty value counts
+            raise _conflict("hw:mem_encryption_model")
         model = self.choice("hw:mem_encryption_model", _ENCRYPTION_MODELS) or "amd-sev"
         properties = self.spec.image.properties
         if properties.get("hw_firmware_type") != "uefi":
@@ -138,6 +153,8 @@ class Features:
             raise InvalidRequest(
                 f"Invalid request: {model} needs the image's hw_firmware_stateless to be true"
             )
+        if model == "intel-tdx" and properties.get("hw_video_model") != "none":
+            raise InvalidRequest("Invalid request: intel-tdx needs the image's hw_video_model to be none")
         return _ENCRYPTION_MODELS[model]
 
 

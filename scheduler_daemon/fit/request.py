@@ -1,13 +1,15 @@
 """A request as rules see it."""
 
+import copy
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 from scheduler_daemon.fit.demand import Demand
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.ledger import Whereabouts
-from scheduler_daemon.model.request import RequestSpec, SelectCall
+from scheduler_daemon.model.request import Flavor, Image, RequestSpec, SelectCall
 
 INSTANCE_HINTS = ("same_host", "different_host")
 
@@ -35,6 +37,7 @@ class Request:
         self._table = table
         self._whereabouts = whereabouts
         self._members_on: dict[str, set[str]] = {}
+        self._copies: dict[object, Request] = {}
         if spec.instance_group:
             for member in {*spec.instance_group.members, *whereabouts.members}:
                 self.note_member(member)
@@ -48,6 +51,7 @@ class Request:
         return self._members_on
 
     def note_member(self, uuid: str) -> None:
+        self._copies.clear()
         for host in self.hosts_of([uuid]):
             self._members_on.setdefault(host, set()).add(uuid)
 
@@ -73,3 +77,41 @@ class Request:
     def _rows_listing(self, uuid: str) -> list[int]:
         row_of = self._table.row_of
         return [row_of[node] for node in self._whereabouts.reported.get(uuid, ()) if node in row_of]
+
+
+class _RequestCopy(Request):
+    """What can be changed is copied when it is first read; the rest is frozen."""
+
+    def __init__(self, request: Request) -> None:
+        self.demand, self.context = request.demand, request.context
+        self.instance_uuid, self.index = request.instance_uuid, request.index
+        self._table, self._whereabouts = request._table, request._whereabouts
+        self._shared_spec, self._shared_members = request.spec, request.members_on
+        self._copies = {}
+
+    @cached_property
+    def spec(self) -> RequestSpec:  # type: ignore[override]
+        return copy.deepcopy(self._shared_spec)
+
+    @cached_property
+    def flavor(self) -> Flavor:  # type: ignore[override]
+        return copy.deepcopy(self._shared_spec.flavor)
+
+    @cached_property
+    def image(self) -> Image:  # type: ignore[override]
+        return copy.deepcopy(self._shared_spec.image)
+
+    @cached_property
+    def _members_on(self) -> dict[str, set[str]]:  # type: ignore[override]
+        return {host: set(members) for host, members in self._shared_members.items()}
+
+    def get_scheduler_hint(self, hint_name: str, default: Any = None) -> Any:
+        return self._shared_spec.get_scheduler_hint(hint_name, default)
+
+
+def own_request(request: Request, owner: object) -> Request:
+    """The request for one plugin: nothing that it does to this reaches anyone else."""
+    own = request._copies.get(owner)
+    if own is None or (own.index, own.instance_uuid) != (request.index, request.instance_uuid):
+        own = request._copies[owner] = _RequestCopy(request)
+    return own

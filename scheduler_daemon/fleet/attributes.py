@@ -1,5 +1,6 @@
 """Host attributes by name, for the rules in which a flavor or a tenant says what to read."""
 
+import ipaddress
 import json
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ _TEXTS = {"host": "host", "nodename": "node", "hypervisor_hostname": "node", "uu
 _CAPABILITIES = ("hypervisor_type", "hypervisor_version", "cpu_info", "supported_instances")
 # Nova's hosts have none of these columns, so there such a name means a key of `stats`.
 _NUMBERS = [name for name in COLUMNS if name not in ("up", "disabled", "free_pci_devices", *_CAPABILITIES)]
+_SERVICE = {"binary": "nova-compute", "topic": "compute"}
 
 ATTRIBUTES = frozenset(
     [*_NUMBERS, *_TEXTS, *_CAPABILITIES, "cell_uuid", "host_ip", "stats", "metrics", "service"]
@@ -42,31 +44,43 @@ def attribute(fleet: Fleet, path: Sequence[str]) -> Column | Repeated:
         return fleet.disabled if keys == ["disabled"] else table.column("forced_down")
     if name == "service" and keys == ["host"]:
         name, keys = "host", []
+    if name == "service" and keys in ([], ["binary"], ["topic"]):
+        return Repeated(table.cells, lambda _: descend(_SERVICE, keys))
+    if name == "cpu_info" and not keys:
+        return Repeated(table.capabilities, lambda each: json.dumps(each.cpu_info))  # text, in Nova
+    if name == "host_ip" and not keys:
+        return Repeated(table.addresses, _address)
     if name in _CAPABILITIES:
         return Repeated(table.capabilities, lambda each: descend(getattr(each, name), keys))
     if name in _TEXTS:
         return Repeated(table.texts(_TEXTS[name]), lambda text: descend(text, keys))
-    columns: dict[str, Distinct[Any]] = {
-        "cell_uuid": table.cells,
-        "host_ip": table.addresses,
-        "stats": table.stats,
-    }
+    columns: dict[str, Distinct[Any]] = {"cell_uuid": table.cells, "stats": table.stats}
     if name in columns:
         return Repeated(columns[name], lambda value: descend(value, keys))
     return Repeated(table.cells, lambda _: None)
+
+
+def _address(text: str | None) -> object:
+    """As in Nova, an extra spec sees its text, but it equals no text in a tenant's query."""
+    try:
+        return ipaddress.ip_address(text or "")
+    except ValueError:
+        return None
 
 
 def descend(value: Any, keys: Sequence[str]) -> Any:
     for key in keys:
         if isinstance(value, str):
             value = _from_json(value)
-        value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
     return value
 
 
 def _from_json(text: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text) if "{" in text else None  # only a mapping has parts
     except (ValueError, RecursionError):
         return None
 
@@ -83,6 +97,8 @@ def listed(values: Column | Repeated) -> tuple[Rows, Sequence[Any]]:
     """The distinct values, and for each host the index of its own."""
     if isinstance(values, Repeated):
         return values.listed()
+    if values.dtype == bool:
+        return values.astype(np.intp), [False, True]
     numbers, codes = np.unique(values, return_inverse=True)
     return codes, [None if number != number else number for number in numbers.tolist()]
 

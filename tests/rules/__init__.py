@@ -1,0 +1,1 @@
+"""The built-in rules, run in-process with no server and no Nova."""
