@@ -71,7 +71,8 @@ def _explain(arguments: argparse.Namespace, config: Config) -> int:
         if arguments.format == "json":
             print_json(_as_data(decision, decision.explanation))
         else:
-            _print_for_a_person(decision, decision.explanation, arguments.host, max(arguments.top, 1))
+            shown = decision.failure_explanation or decision.explanation
+            _print_for_a_person(decision, shown, arguments.host, max(arguments.top, 1))
         status = max(status, decision.failure.exit_status if decision.failure else 0)
     return status
 

@@ -43,6 +43,8 @@ def complaint_about(entry: Entry) -> str | None:
     known = known_options()
     if entry.key in _NOT_OURS or _is_library_alias(entry) or _belongs_to_a_plugin(entry):
         return None
+    if near := difflib.get_close_matches(entry.key, _plugin_options(entry.section), n=1, cutoff=0.8):
+        return f"{entry} is ignored; did you mean [{entry.section}] {near[0]}?"
     if entry.section not in known:
         near = difflib.get_close_matches(entry.section, known, n=1, cutoff=0.8)
         if near and entry.key in known[near[0]]:
@@ -51,6 +53,7 @@ def complaint_about(entry: Entry) -> str | None:
     # Nova keeps hundreds of other options in [DEFAULT], so only a near miss there is worth a word.
     shared = entry.section == DEFAULT
     places = {key: (section, key) for section, options in known.items() for key in options}
+    places |= {old.removeprefix("scheduler_"): new for old, new in _OLD_DEFAULT_NAMES.items()}
     places |= _OLD_DEFAULT_NAMES | {key: (entry.section, key) for key in known[entry.section]}
     near = difflib.get_close_matches(entry.key.lower(), places, n=1, cutoff=0.92 if shared else 0.7)
     if near and not (shared and places[near[0]][0].startswith("oslo_")):
@@ -71,4 +74,13 @@ def _is_library_alias(entry: Entry) -> bool:
 def _belongs_to_a_plugin(entry: Entry) -> bool:
     if entry.section == DEFAULT:
         return entry.key in cfg.CONF
-    return entry.section in cfg.CONF and entry.key in cfg.CONF[entry.section]
+    return entry.key in _plugin_options(entry.section)
+
+
+def _plugin_options(section: str) -> list[str]:
+    try:
+        group = cfg.CONF[section]
+    except cfg.Error:
+        return []
+    ours = known_options().get(section, {})
+    return [key for key in group if key not in ours] if isinstance(group, cfg.ConfigOpts.GroupAttr) else []

@@ -1,11 +1,14 @@
 """The JSON policy file, whose options stand in for those of the config."""
 
+from pathlib import Path
+
 import msgspec
 
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.formats import typed
-from scheduler_daemon.formats.documents import read_document
+from scheduler_daemon.formats.documents import Document, read_document
 from scheduler_daemon.formats.typed import FieldError
+from scheduler_daemon.model.errors import InvalidInput
 
 _SECTIONS = ("filter_scheduler", "metrics", "scheduler")
 _NOT_POLICY = ("workers", "json_config_location")
@@ -13,9 +16,28 @@ _NOT_POLICY = ("workers", "json_config_location")
 
 def with_policy_file(settings: Settings) -> Settings:
     """`settings`, with the policy file that they name laid over them."""
-    if not settings.scheduler.json_config_location:
+    path = settings.scheduler.json_config_location
+    return laid_over(settings, read_policy_file(path) if path else None)
+
+
+def is_missing(path: str) -> bool:
+    try:
+        return not Path(path).exists()
+    except OSError:
+        return False  # reading it will say what is wrong
+
+
+def read_policy_file(path: str) -> Document:
+    document = read_document(path)
+    if document.syntax != "json":
+        # Half of a YAML file is often valid, and would be taken for the whole.
+        raise InvalidInput(f"{path}: expected JSON")
+    return document
+
+
+def laid_over(settings: Settings, document: Document | None) -> Settings:
+    if document is None:
         return settings
-    document = read_document(settings.scheduler.json_config_location)
     merged = msgspec.to_builtins(settings)
     with document.naming_the_place():
         if not isinstance(document.data, dict):

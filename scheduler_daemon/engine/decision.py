@@ -49,6 +49,7 @@ class Decision:
     plan: Plan | None = None  # None if there is nothing to claim
     failure: NoValidHost | None = None
     explanation: Explanation | None = None  # of the first instance
+    failure_explanation: Explanation | None = None  # of the instance that found no room
 
 
 def decide(policy: Policy, table: FleetTable, call: SelectCall, circumstances: Circumstances) -> Decision:
@@ -107,6 +108,11 @@ class _Planner:
             if self._given.explain and decision.explanation is None:
                 decision.explanation = explain(self._funnel, hosts, truth)
             if not len(hosts):
+                if self._given.explain:
+                    is_first = uuid == self._unplaced[0]
+                    decision.failure_explanation = (
+                        decision.explanation if is_first else explain(self._funnel, hosts, truth)
+                    )
                 decision.failure = no_valid_host(self._funnel, self._request, len(self._call.instances))
                 return decision
             placements.append(self._place(uuid, hosts))

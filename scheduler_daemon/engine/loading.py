@@ -1,12 +1,16 @@
-"""From the names in a config to classes."""
+"""From the names in a config to classes, and the options that those classes read."""
 
+import importlib
+import importlib.metadata
 import pkgutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import stevedore
+from oslo_config import cfg
 
+from scheduler_daemon.conf.registration import DEFAULT, known_options, list_opts
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput
 
@@ -39,7 +43,7 @@ class Loader:
             classes = [found] if isinstance(found, type) else list(found())
         except InvalidInput:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             hint = suggestion(short, self.known) if short != name else ""
             raise self.error(name, f"cannot be loaded: {type(error).__name__}: {error}{hint}") from error
         for item in classes:
@@ -48,8 +52,9 @@ class Loader:
         return classes
 
     def _find(self, name: str, short: str) -> Any:
-        installed: Any = stevedore.NamedExtensionManager(self.entry_points, names=[])
-        entry_points = {entry_point.name: entry_point for entry_point in installed.list_entry_points()}
+        # Nothing is remembered, so a reload finds a plugin that was installed after start-up.
+        importlib.invalidate_caches()
+        entry_points = {each.name: each for each in importlib.metadata.entry_points(group=self.entry_points)}
         if name in entry_points:
             return entry_points[name].load()
         if "." in name or ":" in name:
@@ -58,3 +63,29 @@ class Loader:
 
     def error(self, name: str, problem: str) -> InvalidInput:
         return InvalidInput(f"{self.option}: {name!r} {problem}")
+
+
+def offer_options_globally() -> None:
+    """A plugin written for Nova finds Nova's options in the global CONF. Those it registers itself stand."""
+    for section, options in list_opts():
+        for option in options:
+            with suppress(cfg.DuplicateOptError):
+                cfg.CONF.register_opt(option, group=None if section == DEFAULT else section)
+
+
+def check_global_options() -> None:
+    """oslo.config checks a value when it is read, which for a plugin's option would be in every request."""
+    for name in list(cfg.CONF):
+        if isinstance(group := _global_value(cfg.CONF, DEFAULT, name), cfg.ConfigOpts.GroupAttr):
+            for key in list(group):
+                _global_value(group, name, key)
+
+
+def _global_value(options: Mapping[str, Any], section: str, key: str) -> Any:
+    if key in known_options().get(section, {}):
+        return None  # checked when the config was read
+    try:
+        return options[key]
+    except (cfg.Error, ValueError, RecursionError):
+        # The error would quote the value, which may be a plugin's password.
+        raise InvalidInput(f"[{section}] {key}: not a value that this plugin's option takes") from None

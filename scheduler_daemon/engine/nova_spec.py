@@ -1,6 +1,7 @@
 """A request as a plugin written for Nova sees it."""
 
 import copy
+from collections.abc import Iterator, MutableMapping
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +27,7 @@ class Fields(dict[str, Any]):
         return dict(self)
 
 
-class NovaSpec:
+class NovaSpec(MutableMapping[str, Any]):
     """Attributes are those of Nova's RequestSpec; items are those of the older `filter_properties`.
 
     It is a copy, so a plugin that changes it changes nothing else.
@@ -49,36 +50,64 @@ class NovaSpec:
                 fields.instance_group, members=members, hosts=hosts, policies=group.policies
             )
         if destination := spec.requested_destination:
-            cell = {"cell": Fields(msgspec.to_builtins(destination.cell))} if destination.cell else {}
-            crosses = destination.allow_cross_cell_move
             fields["requested_destination"] = Fields(
-                fields.requested_destination, allow_cross_cell_move=crosses, **cell
+                fields.requested_destination,
+                allow_cross_cell_move=destination.allow_cross_cell_move,
+                aggregates=list(destination.aggregates) or None,
+                forbidden_aggregates=set(destination.forbidden_aggregates) or None,
             )
+            if destination.cell:
+                fields.requested_destination["cell"] = Fields(fields.requested_destination.cell)
         if spec.retry:
             fields["retry"] = Fields(fields.retry, hosts=[Fields(node) for node in fields.retry["hosts"]])
         fields["pci_requests"] = Fields(requests=fields.pci_requests)
+        fields["security_groups"] = [Fields(name=name) for name in spec.security_groups]
+        fields["limits"] = None
+        fields["same_subtree"] = fields.request_level_params.get("same_subtree", [])
         fields["root_required"] = set(request.demand.required_traits)
         fields["root_forbidden"] = set(request.demand.forbidden_traits)
-        self._names = set(fields)
+        fields["request_level_params"] = Fields(
+            {name: fields[name] for name in ("root_required", "root_forbidden", "same_subtree")}
+        )
+        self._fields = fields
         vars(self).update(fields)
 
     def get_scheduler_hint(self, hint_name: str, default: Any = None) -> Any:
         return self._spec.get_scheduler_hint(hint_name, default)
 
     def obj_attr_is_set(self, name: str) -> bool:
-        return name in self._names
+        return name in self._fields
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._names or name in self._older_form
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields or name in self._older_form
 
     def __getitem__(self, name: str) -> Any:
-        return self._older_form[name]
+        return self._older_form[name] if name in self._older_form else self._fields[name]
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self._older_form.get(name, default)
+        """The older form left out what was not set, so its readers count on `default`."""
+        value = super().get(name)
+        return default if value is None else value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._older_form[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self._older_form[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._older_form)
+
+    def __len__(self) -> int:
+        return len(self._older_form)
+
+    def __bool__(self) -> bool:
+        return True  # without building the older form
 
     def to_legacy_request_spec_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(unversioned_spec(self._spec))
+        older = copy.deepcopy(unversioned_spec(self._spec))
+        older["instance_properties"]["uuid"] = self._fields.instance_uuid
+        return older
 
     def to_legacy_filter_properties_dict(self) -> dict[str, Any]:
         return dict(self._older_form)
@@ -98,7 +127,7 @@ class NovaSpec:
         if spec.retry:
             tried = [[node.host, node.hypervisor_hostname] for node in spec.retry.hosts]
             form["retry"] = {"num_attempts": spec.retry.num_attempts, "hosts": tried}
-        if group := vars(self)["instance_group"]:
+        if group := self._fields.instance_group:
             form |= {f"group_{name}": set(group[name]) for name in ("hosts", "members", "policies")}
             form |= {"group_updated": True, "group_uuid": group.uuid}
         return form

@@ -5,49 +5,38 @@ from typing import Any
 
 import numpy as np
 
-from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.engine.nova_spec import NovaSpec
-from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.filters.base import PluginFilter
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column, Mask
-from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.fleet import Fleet, own_fleet
 from scheduler_daemon.fleet.host import HostState
 from scheduler_daemon.weights.base import WeighedHost
 
 
-class PerHostFilter(Filter):
-    def __init__(self, settings: Settings, plugin: Any) -> None:
-        super().__init__(settings)
-        self._plugin = plugin
-        self.RUN_ON_REBUILD = getattr(plugin, "RUN_ON_REBUILD", False)
-        self.run_filter_once_per_request = getattr(plugin, "run_filter_once_per_request", False)
+class PerHostFilter(PluginFilter):
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        own = own_fleet(fleet, self)
+        return self.passes_among(fleet, request, [HostState(own, row) for row in range(len(fleet))])
 
-    @property
-    def name(self) -> str:
-        return type(self._plugin).__name__
-
-    def passes(self, fleet: Fleet, request: Request) -> Mask:
-        return self.passes_among(fleet, request, [HostState(fleet, row) for row in range(len(fleet))])
-
-    def passes_among(self, fleet: Fleet, request: Request, hosts: list[HostState]) -> Mask:
+    def passes_among(self, fleet: Fleet, request: Request, hosts: list[HostState]) -> Mask | None:
         """Hosts that it is not asked about count as passing."""
+        plugin = self._plugin
+        if hasattr(plugin, "run_filter_for_index") and not plugin.run_filter_for_index(request.index):
+            return None
         spec = NovaSpec(request)
         mask = ~fleet.mask_of(host.row for host in hosts)
-        if hasattr(self._plugin, "filter_all"):
-            kept = self._plugin.filter_all(list(hosts), spec) or ()  # None stops the request, in Nova too
+        if hasattr(plugin, "filter_all"):
+            kept = plugin.filter_all(list(hosts), spec) or ()  # None stops the request, in Nova too
         else:
-            kept = (host for host in hosts if self._plugin.host_passes(host, spec))
+            kept = (host for host in hosts if plugin.host_passes(host, spec))
         return mask | fleet.mask_of(host.row for host in kept)
 
 
 class PerHostWeigher:
-    def __init__(self, plugin: Any) -> None:
+    def __init__(self, plugin: Any, name: str) -> None:
         self._plugin = plugin
-        self.name = type(plugin).__name__
-        self._multiplier = getattr(plugin, "weight_multiplier", None) or getattr(
-            plugin, "_weight_multiplier", 1.0
-        )
-        self._takes_host = callable(self._multiplier) and bool(inspect.signature(self._multiplier).parameters)
+        self.name = name
 
     @property
     def bounds(self) -> tuple[float | None, float | None]:
@@ -56,15 +45,23 @@ class PerHostWeigher:
     def weigh(self, request: Request, hosts: list[HostState]) -> tuple[Column, Column | None]:
         """Each host's value and multiplier. Without multipliers, the values are final scores."""
         spec, weighed = NovaSpec(request), [WeighedHost(host) for host in hosts]
-        if hasattr(self._plugin, "weigh_objects"):
-            values = self._plugin.weigh_objects(list(weighed), spec)
-        else:
-            values = [self._plugin._weigh_object(host, spec) for host in hosts]
-        if values is None:  # the oldest form adds to each weight itself
+        if not hasattr(self._plugin, "weigh_objects"):
+            values = [float(self._plugin._weigh_object(host, spec)) for host in hosts]
+            return np.clip(values, *self.bounds), self._multipliers(hosts)
+        handed = list(weighed)
+        if (returned := self._plugin.weigh_objects(handed, spec)) is None:
+            # The oldest form adds to each weight itself.
             return np.array([host.weight for host in weighed], float), None
-        return np.array(list(values), float), np.array([self._multiplier_of(host) for host in hosts], float)
+        values = [float(value) for value in returned]
+        if not len(values) == len(handed) == len(hosts):
+            raise ValueError(f"weigh_objects gave {len(values)} weights for {len(hosts)} hosts")
+        value_of = dict(zip(map(id, handed), values, strict=True))  # it may have sorted its list
+        return np.array([value_of[id(host)] for host in weighed]), self._multipliers(hosts)
 
-    def _multiplier_of(self, host: HostState) -> Any:
-        if not callable(self._multiplier):
-            return self._multiplier
-        return self._multiplier(host) if self._takes_host else self._multiplier()
+    def _multipliers(self, hosts: list[HostState]) -> Column:
+        multiplier: Any = getattr(self._plugin, "weight_multiplier", None)
+        if multiplier is None:
+            multiplier = getattr(self._plugin, "_weight_multiplier", 1.0)
+        if callable(multiplier) and inspect.signature(multiplier).parameters:
+            return np.array([float(multiplier(host)) for host in hosts])
+        return np.full(len(hosts), float(multiplier() if callable(multiplier) else multiplier))

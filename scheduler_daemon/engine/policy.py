@@ -1,26 +1,29 @@
 """The rules that a config puts in force."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from scheduler_daemon.conf.policy_file import with_policy_file
+from scheduler_daemon.conf.policy_file import is_missing, with_policy_file
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.engine import catalog
-from scheduler_daemon.engine.drivers import Driver, HostManager
-from scheduler_daemon.engine.loading import Loader
+from scheduler_daemon.engine.drivers import Driver, HostManager, IsolatedDriver, IsolatedHostManager
+from scheduler_daemon.engine.loading import Loader, check_global_options, offer_options_globally
 from scheduler_daemon.engine.per_host import PerHostFilter, PerHostWeigher
 from scheduler_daemon.filters import aggregates, groups, load, location, resources, service
-from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.filters.base import BaseHostFilter, Filter, IsolatedFilter
 from scheduler_daemon.fit.rule import Rule
 from scheduler_daemon.model.errors import InvalidInput
-from scheduler_daemon.weights.base import Weigher
+from scheduler_daemon.weights.base import BaseHostWeigher, IsolatedWeigher, Weigher
 from scheduler_daemon.weights.condition import MetricsWeigher
 
 _GROUP_RULES = [groups.ServerGroupAntiAffinityFilter, groups.ServerGroupAffinityFilter]
+_FILTER_METHODS = ("host_passes", "filter_all")
+_WEIGHER_METHODS = ("_weigh_object", "weigh_objects")
+_MULTIPLIERS = ("weight_multiplier", "_weight_multiplier")
 
 
 class Policy:
@@ -33,31 +36,36 @@ class Policy:
         self.settings = settings
         decisive = (options, settings.filter_scheduler, settings.metrics)
         self.version = hashlib.sha256(msgspec.json.encode(decisive)).hexdigest()[:12]
-        self.driver: Driver = self._one("driver", catalog.DRIVERS, Driver)
-        self.host_manager: HostManager = self._one("host_manager", catalog.HOST_MANAGERS, HostManager)
-        weighers = [self._make(kind) for kind in self._weigher_classes()]
-        self.weighers = [each if isinstance(each, Weigher) else PerHostWeigher(each) for each in weighers]
-
-        hard, enabled = self._hard_rule_classes(), self._filter_classes()
+        driver = self._one_class("driver", catalog.DRIVERS, Driver)
+        manager = self._one_class("host_manager", catalog.HOST_MANAGERS, HostManager)
+        hard, enabled, weighers = self._hard_rule_classes(), self._filter_classes(), self._weigher_classes()
         self.warnings = [
             f"Nova has removed {kind.__name__}; it still works here"
             for kind in enabled
-            if kind.__name__ in catalog.REMOVED_FROM_NOVA
+            if kind.__name__ in catalog.REMOVED_FROM_NOVA and _is_built_in(kind)
         ]
         # Nova fails the whole request over one host without a required metric. Here that host is skipped.
         if settings.metrics.required and settings.metrics.weight_setting:
-            enabled += [load.MetricsFilter for each in weighers if isinstance(each, MetricsWeigher)]
-        filters = [self._make(kind) for kind in dict.fromkeys(enabled) if kind not in hard + _GROUP_RULES]
+            enabled += [load.MetricsFilter for kind in weighers if issubclass(kind, MetricsWeigher)]
+        enabled = [kind for kind in dict.fromkeys(enabled) if kind not in hard + _GROUP_RULES]
+        self._classes = {driver, manager, *hard, *_GROUP_RULES, *enabled, *weighers}
+        if not all(issubclass(kind, Rule) for kind in self._classes):
+            offer_options_globally()
+
+        self.driver: Driver = self._make(driver)
+        self.host_manager: HostManager = self._make(manager)
+        self.weighers: list[Weigher | PerHostWeigher] = [self._make(kind, weighs=True) for kind in weighers]
         self.hard_rules: list[Filter] = [kind(settings) for kind in hard]
         self.group_rules: list[Filter] = [kind(settings) for kind in _GROUP_RULES]
         # Sorted, so that the order in the config cannot change which rule is blamed.
-        self.filters: list[Filter] = [
-            *sorted((each for each in filters if isinstance(each, Filter)), key=_name),
-            *sorted(
-                (PerHostFilter(settings, each) for each in filters if not isinstance(each, Filter)), key=_name
-            ),
-        ]
-        self.ratio_keys = {name: key for rule in self.filters for name, key in rule.ratio_keys.items()}
+        self.filters: list[Filter] = sorted(
+            map(self._make, enabled), key=lambda rule: (isinstance(rule, PerHostFilter), rule.name)
+        )
+        self.ratio_keys: dict[str, str] = {}
+        for kind in sorted(enabled, key=_path):
+            self.ratio_keys |= kind.ratio_keys if issubclass(kind, Filter) else {}
+        if not all(map(_is_built_in, self._classes)):
+            check_global_options()
 
     def _hard_rule_classes(self) -> list[Any]:
         options = self.settings.scheduler
@@ -76,7 +84,7 @@ class Policy:
 
     def _filter_classes(self) -> list[Any]:
         options, group = self.settings.filter_scheduler, "scheduler_daemon.filters"
-        is_filter = _is_a(Filter, "host_passes", "filter_all")
+        is_filter = _is_a(Filter, *_FILTER_METHODS)
         loader = Loader(
             "[filter_scheduler] available_filters", group, catalog.FILTERS, is_filter, _ALL_FILTERS
         )
@@ -85,48 +93,84 @@ class Policy:
         return _load_all(loader, options.enabled_filters)
 
     def _weigher_classes(self) -> list[Any]:
-        is_weigher = _is_a(Weigher, "_weigh_object", "weigh_objects")
+        is_weigher = _is_a(Weigher, *_WEIGHER_METHODS)
         collections = {"all_weighers": catalog.DEFAULT_WEIGHERS}
         option, group = "[filter_scheduler] weight_classes", "scheduler_daemon.weighers"
         loader = Loader(option, group, catalog.WEIGHERS, is_weigher, collections)
         return _load_all(loader, self.settings.filter_scheduler.weight_classes)
 
-    def _one(self, option: str, known: dict[str, Any], base: type) -> Any:
+    def _one_class(self, option: str, known: dict[str, Any], base: type) -> Any:
         loader = Loader(f"[scheduler] {option}", f"scheduler_daemon.{option}s", known, _is_a(base))
         name = getattr(self.settings.scheduler, option)
         if len(classes := loader.classes(name)) != 1:
             raise loader.error(name, "must name one class")
-        return self._make(classes[0])
+        return classes[0]
 
-    def _make(self, kind: Any) -> Any:
+    def _make(self, kind: Any, *, weighs: bool = False) -> Any:
         try:
-            return kind(self.settings) if issubclass(kind, Rule) else kind()
+            return kind(self.settings) if _is_built_in(kind) else self._adapt(kind, weighs)
         except InvalidInput:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InvalidInput(
                 f"{kind.__name__} cannot be set up: {type(error).__name__}: {error}"
             ) from error
 
+    def _adapt(self, kind: Any, weighs: bool) -> Any:
+        _check_form(kind, weighs)
+        # A request's steps are kept by name, so a plugin must not pass for another rule.
+        namesakes = [other for other in self._classes if other.__name__ == kind.__name__]
+        name = kind.__name__ if len(namesakes) == 1 else _path(kind)
+        if not issubclass(kind, Rule):
+            return PerHostWeigher(kind(), name) if weighs else PerHostFilter(self.settings, kind(), name)
+        adapter = next(adapter for base, adapter in _ADAPTERS.items() if issubclass(kind, base))
+        return adapter(self.settings, kind(copy.deepcopy(self.settings)), name)
 
-_ALL_FILTERS: dict[str, list[Any]] = {
-    "all_filters": [],
-    "standard_filters": [],
-}  # built-ins are always available
+
+_ADAPTERS: dict[type, Any] = {
+    Filter: IsolatedFilter,
+    Weigher: IsolatedWeigher,
+    Driver: IsolatedDriver,
+    HostManager: IsolatedHostManager,
+}
+# Empty, since the built-in filters are always available.
+_ALL_FILTERS: dict[str, list[Any]] = {"all_filters": [], "standard_filters": []}
 
 
 def load_policy(settings: Settings) -> Policy:
     """The policy of a config and its policy file, which need not exist yet."""
     path = settings.scheduler.json_config_location
-    if not path or Path(path).exists():
+    if not path or not is_missing(path):
         return Policy(with_policy_file(settings))
     policy = Policy(settings)
-    policy.warnings.append(f"The policy file {path} does not exist; the config alone is in force")
+    policy.warnings.append(missing_file_warning(path))
     return policy
 
 
-def _name(rule: Rule) -> str:
-    return rule.name
+def missing_file_warning(path: str) -> str:
+    return f"The policy file {path} does not exist; the config alone is in force"
+
+
+def _path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _is_built_in(kind: type) -> bool:
+    return issubclass(kind, Rule) and kind.__module__.startswith("scheduler_daemon.")
+
+
+def _check_form(kind: type, weighs: bool) -> None:
+    """Refuse now a plugin whose methods would never run, or that would fail every request."""
+    base, methods = (BaseHostWeigher, _WEIGHER_METHODS) if weighs else (BaseHostFilter, _FILTER_METHODS)
+    if issubclass(kind, Filter | Weigher):
+        for method in (*methods, *_MULTIPLIERS * weighs):
+            if hasattr(kind, method):
+                raise InvalidInput(
+                    f"{kind.__name__} is in column form, so its {method} would never run; "
+                    f"derive it from {base.__name__}"
+                )
+    elif issubclass(kind, base) and all(getattr(kind, each) is getattr(base, each) for each in methods):
+        raise InvalidInput(f"{kind.__name__} must define {' or '.join(methods)}")
 
 
 def _is_a(base: type, *methods: str) -> Callable[[type], bool]:

@@ -4,28 +4,34 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.engine.per_host import PerHostFilter, PerHostWeigher
-from scheduler_daemon.filters.base import Filter
-from scheduler_daemon.fit.request import Request
+from scheduler_daemon.filters.base import Filter, IsolatedFilter
+from scheduler_daemon.fit.request import Request, own_request
+from scheduler_daemon.fit.rule import Rule
 from scheduler_daemon.fleet.distinct import Column, Mask, Rows, read_only
-from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.fleet import Fleet, own_fleet
 from scheduler_daemon.fleet.host import HostState
-from scheduler_daemon.model.errors import PluginError, SchedulerError
+from scheduler_daemon.model.errors import InvalidRequest, PluginError
 from scheduler_daemon.weights.base import Weigher
+
+_LONGEST_ERROR = 500
 
 
 @contextmanager
 def blaming(name: str) -> Iterator[None]:
+    """A rule may refuse a request as invalid. Whatever else it raises is its own fault."""
     try:
         yield
-    except SchedulerError:
+    except (InvalidRequest, PluginError, KeyboardInterrupt, GeneratorExit):
         raise
-    except (Exception, SystemExit) as error:
-        raise PluginError(f"{name} failed: {type(error).__name__}: {error}") from error
+    except BaseException as error:
+        raise PluginError(f"{name} failed: {type(error).__name__}: {str(error)[:_LONGEST_ERROR]}") from error
 
 
 @dataclass
@@ -45,6 +51,7 @@ class Funnel:
 
     left: Mask
     steps: dict[str, Step] = field(default_factory=dict)
+    limits: dict[int, dict[str, Any]] = field(default_factory=dict)  # by row, what Nova's filters left there
 
 
 class Shortlist:
@@ -67,7 +74,6 @@ class Shortlist:
         self._weighers = weighers
         self._rows: Rows | None = None
         self._scores: dict[str, Column] = {}
-        self._hosts: dict[int, HostState] = {}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -80,12 +86,10 @@ class Shortlist:
         return self._rows
 
     def hosts(self) -> list[HostState]:
-        return [self.host(row) for row in self.rows.tolist()]
+        return self._hosts_in(self.fleet)
 
     def host(self, row: int) -> HostState:
-        if row not in self._hosts:
-            self._hosts[row] = HostState(self.fleet, row)
-        return self._hosts[row]
+        return self._host_in(self.fleet, row)
 
     def apply_filters(self) -> None:
         """Run the enabled filters, unless the request forces its host."""
@@ -109,12 +113,21 @@ class Shortlist:
         with blaming(rule.name):
             passes = self._ask(rule)
         step = self._funnel.steps.setdefault(rule.name, Step(rule, self.fleet, passes))
-        step.fleet = self.fleet
+        step.fleet, step.passes = self.fleet, step.passes if passes is None else passes
         if passes is not None and (rejected := self._funnel.left & ~passes).any():
             step.rejected = rejected if step.rejected is None else step.rejected | rejected
             self._scores = {name: scores[passes[self.rows]] for name, scores in self._scores.items()}
             self._funnel.left, self._rows = self._funnel.left & passes, None
         step.seconds += time.perf_counter() - started
+
+    def narrow(self, name: str, passes: ArrayLike) -> None:
+        """Drop hosts for the rest of the request: true, to stay, or false for each of `rows`."""
+        stays = np.asarray(passes)
+        if stays.shape != self.rows.shape or (stays.size and stays.dtype != bool):
+            raise ValueError(f"expected true or false for each of {len(self)} hosts")
+        mask = np.ones(len(self.fleet), bool)
+        mask[self.rows] = stays
+        self.keep(_Verdict(Settings(), name, mask))
 
     def add_score(self, name: str, scores: ArrayLike) -> None:
         """Add to each host's total: one number for each of `rows`."""
@@ -134,7 +147,7 @@ class Shortlist:
 
     def _ask(self, rule: Filter) -> Mask | None:
         if isinstance(rule, PerHostFilter):
-            return rule.passes_among(self.fleet, self.request, self.hosts()) if len(self) else None
+            return self._ask_per_host(rule) if len(self) else None
         passes = rule.passes(self.fleet, self.request)
         if passes is not None and (
             (passes := np.asarray(passes)).dtype != bool or passes.shape != (len(self.fleet),)
@@ -142,9 +155,26 @@ class Shortlist:
             raise TypeError("passes must return None, or true or false for each host")
         return passes
 
+    def _ask_per_host(self, rule: PerHostFilter) -> Mask | None:
+        hosts = self._hosts_in(own_fleet(self.fleet, rule))
+        passes = rule.passes_among(self.fleet, self.request, hosts)
+        for row, host in zip(self.rows.tolist(), hosts, strict=True):
+            if host.limits:
+                self._funnel.limits[row] = dict(host.limits)
+        return passes
+
+    def _hosts_in(self, fleet: Fleet) -> list[HostState]:
+        return [self._host_in(fleet, row) for row in self.rows.tolist()]
+
+    def _host_in(self, fleet: Fleet, row: int) -> HostState:
+        host = HostState(fleet, row)
+        if row in self._funnel.limits:
+            host.limits = dict(self._funnel.limits[row])
+        return host
+
     def _weigh(self, weigher: Weigher | PerHostWeigher) -> None:
         if isinstance(weigher, PerHostWeigher):
-            values, multipliers = weigher.weigh(self.request, self.hosts())
+            values, multipliers = weigher.weigh(self.request, self._hosts_in(own_fleet(self.fleet, weigher)))
             scores = values if multipliers is None else _scaled(values, *weigher.bounds) * multipliers
             self.add_score(weigher.name, scores)
             return
@@ -161,6 +191,70 @@ class Shortlist:
         if weigher.minval is not None or weigher.maxval is not None:
             values = np.clip(values, weigher.minval, weigher.maxval)
         self.add_score(weigher.name, _scaled(values, weigher.minval, weigher.maxval) * multiplier)
+
+
+class DriversShortlist(Shortlist):
+    """What a plugin's driver gets. It reads copies, and can only narrow and score the real list."""
+
+    def __init__(self, real: Shortlist, driver: Rule) -> None:
+        self._real, self._driver = real, driver
+        self.fleet = own_fleet(real.fleet, driver)
+        self.request = own_request(real.request, driver)
+        self.random = np.random.default_rng(real.random.integers(2**63))
+
+    def __len__(self) -> int:
+        return len(self._real)
+
+    @property
+    def rows(self) -> Rows:
+        return read_only(self._real.rows.copy())
+
+    def hosts(self) -> list[HostState]:
+        return self._real._hosts_in(self.fleet)
+
+    def host(self, row: int) -> HostState:
+        return self._real._host_in(self.fleet, row)
+
+    def apply_filters(self) -> None:
+        self._real.apply_filters()
+
+    def apply_weighers(self) -> None:
+        self._real.apply_weighers()
+
+    def keep(self, rule: Filter) -> None:
+        self._real.keep(IsolatedFilter(self._driver.settings, rule, self._unshared(rule.name)))
+
+    def narrow(self, name: str, passes: ArrayLike) -> None:
+        self._real.narrow(self._unshared(name), passes)
+
+    def add_score(self, name: str, scores: ArrayLike) -> None:
+        self._real.add_score(str(name), np.array(scores, float))
+
+    @property
+    def scores(self) -> dict[str, Column]:
+        return {name: column.copy() for name, column in self._real.scores.items()}
+
+    def totals(self) -> Column:
+        return self._real.totals()
+
+    def _unshared(self, name: str) -> str:
+        """Under a filter's own name, a driver's step would pass for that filter having run."""
+        return f"{self._driver.name}.{name}"
+
+
+class _Verdict(Filter):
+    RUN_ON_REBUILD = True
+
+    def __init__(self, settings: Settings, name: str, mask: Mask) -> None:
+        super().__init__(settings)
+        self._name, self._mask = name, mask
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask:
+        return self._mask
 
 
 def _scaled(values: Column, lowest: float | None, highest: float | None) -> Column:

@@ -2,9 +2,10 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Self, TypeVar, cast, overload
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import ArrayLike, DTypeLike
 
 from scheduler_daemon.fleet.aggregates import Membership
@@ -36,7 +37,7 @@ class _column(Generic[T]):
         if fleet is None:
             return self
         if self._name not in fleet._columns:
-            fleet._columns[self._name] = read_only(self._compute(fleet))
+            fleet._columns[self._name] = fleet._seal(self._compute(fleet))
         return fleet._columns[self._name]
 
     def __set__(self, fleet: object, value: object) -> None:
@@ -49,11 +50,15 @@ class Fleet:
     It is good for one instance of one request. Used amounts include pending claims.
     """
 
+    _seal = staticmethod(read_only)
+
     def __init__(self, table: FleetTable, ratio_keys: Mapping[str, str] | None = None) -> None:
         self._table = table
         self._ratio_keys = ratio_keys or {}
         self._pools: dict[str, Pool] = {}
         self._columns: dict[str, Column] = {}
+        self._replaced: dict[str, Column] = {}
+        self._copies: dict[object, Fleet] = {}
 
     def __len__(self) -> int:
         return len(self._table)
@@ -61,11 +66,15 @@ class Fleet:
     def replace(self, **columns: ArrayLike) -> Self:
         """A view in which these columns differ. No other column follows from them."""
         view = copy.copy(self)
-        view._columns = dict(self._columns)
+        view._replaced, view._copies = dict(self._replaced), {}
         for name, values in columns.items():
             if name not in COLUMNS:
                 raise TypeError(f"Fleet has no column {name!r}")
-            view._columns[name] = np.broadcast_to(values, len(self))
+            column = np.array(values)
+            if column.dtype.kind not in ("b" if getattr(self, name).dtype == bool else "iuf"):
+                raise TypeError(f"{name} cannot hold values of the type {column.dtype}")
+            view._replaced[name] = np.broadcast_to(column, len(self))
+        view._columns = self._columns | view._replaced
         return view
 
     def pool(self, resource_class: str) -> Pool:
@@ -117,6 +126,7 @@ class Fleet:
     def by_aggregates(
         self, key: Hashable, function: Callable[[Membership], object], dtype: DTypeLike = bool
     ) -> Column:
+        """`function` of each host's aggregates, remembered under `key`, which must hold all it depends on."""
         return self._table.memberships.map(key, function, dtype)
 
     @_column
@@ -193,6 +203,77 @@ class Fleet:
     @_column
     def free_pci_devices(self) -> Column:
         return self._table.column("free_pci_devices")
+
+
+def _copied(array: Column) -> Column:
+    return read_only(np.array(array))
+
+
+class _PoolCopy:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = getattr(self._pool, name)
+        if callable(value):
+            return lambda *arguments, **named: _copied(value(*arguments, **named))
+        vars(self)[name] = column = _copied(value)
+        return column
+
+
+class _FleetCopy(Fleet):
+    """It copies each column that is read, since a read-only view still leads to the array behind it."""
+
+    _seal = staticmethod(_copied)
+
+    def __init__(self, fleet: Fleet, owner: object) -> None:
+        super().__init__(fleet._table, fleet._ratio_keys)
+        self._owner = owner
+        self._replaced = {name: _copied(column) for name, column in fleet._replaced.items()}
+        self._columns = dict(self._replaced)
+
+    def pool(self, resource_class: str) -> Pool:
+        if resource_class not in self._pools:
+            self._pools[resource_class] = cast(Pool, _PoolCopy(super().pool(resource_class)))
+        return self._pools[resource_class]
+
+    def metric(self, name: str) -> Column:
+        return _copied(super().metric(name))
+
+    def has_trait(self, trait: str) -> Mask:
+        return _copied(super().has_trait(trait))
+
+    def in_cell(self, uuid: str) -> Mask:
+        return _copied(super().in_cell(uuid))
+
+    def by_aggregates(
+        self, key: Hashable, function: Callable[[Membership], object], dtype: DTypeLike = bool
+    ) -> Column:
+        # With the owner in the key, two plugins, or one before and after a reload, share no results.
+        column = super().by_aggregates(
+            (self._owner, key, dtype), lambda member: function(own_membership(member)), dtype
+        )
+        return _copied(column)
+
+
+def own_membership(shared: Membership) -> Membership:
+    return Membership(structs.replace(each, metadata=dict(each.metadata)) for each in shared.aggregates)
+
+
+def own_fleet(fleet: Fleet, owner: object) -> Fleet:
+    """The fleet for one plugin: nothing that it does to this reaches anyone else."""
+    if owner not in fleet._copies:
+        fleet._copies[owner] = _FleetCopy(fleet, owner)
+    return fleet._copies[owner]
+
+
+def with_columns_of(view: object, fleet: Fleet) -> Fleet:
+    """`fleet`, with the columns that were replaced in `view`."""
+    if not isinstance(view, Fleet) or view._table is not fleet._table:
+        raise TypeError("view must return the fleet, or the result of its replace")
+    return fleet.replace(**view._replaced)
 
 
 def table_of(fleet: Fleet) -> FleetTable:

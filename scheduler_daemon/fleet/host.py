@@ -3,12 +3,10 @@
 import copy
 import json
 from functools import cached_property
-from typing import Any, NamedTuple
-
-from msgspec import structs
+from typing import Any, NamedTuple, Self
 
 from scheduler_daemon.fleet.aggregates import Membership
-from scheduler_daemon.fleet.fleet import COLUMNS, Fleet, table_of
+from scheduler_daemon.fleet.fleet import COLUMNS, Fleet, own_membership, table_of
 from scheduler_daemon.model.node import Aggregate, Instance, Node
 
 
@@ -55,6 +53,13 @@ class HostState:
     def __repr__(self) -> str:
         return f"({self.host}, {self.nodename})"
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A plugin that copies one host must not copy the whole fleet with it."""
+        twin = copy.copy(self)
+        memo |= {id(self._fleet): self._fleet, id(self._table): self._table}
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
     def __getattr__(self, name: str) -> Any:
         if name in COLUMNS:
             return getattr(self._fleet, name).item(self.row)
@@ -84,8 +89,7 @@ class HostState:
 
     @cached_property
     def aggregates(self) -> list[Aggregate]:
-        shared = self._table.memberships[self.row].aggregates
-        return [structs.replace(each, metadata=dict(each.metadata)) for each in shared]
+        return list(own_membership(self._table.memberships[self.row]).aggregates)
 
     @cached_property
     def membership(self) -> Membership:

@@ -1,73 +1,140 @@
 """The policy in force, and replacing it while the daemon runs."""
 
 import logging
+import stat
 import threading
 from pathlib import Path
 
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.conf.policy_file import with_policy_file
-from scheduler_daemon.engine.policy import Policy, load_policy
+from scheduler_daemon.conf.policy_file import is_missing, laid_over, read_policy_file
+from scheduler_daemon.engine.policy import Policy, missing_file_warning
+from scheduler_daemon.formats.documents import Document
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.text import printable
 
 LOG = logging.getLogger(__name__)
 
+_COMPARED_BYTES = 2**20
+
 
 class PolicyKeeper:
-    """A change that cannot be loaded is logged, and leaves the last good policy in force."""
+    """A change that cannot be loaded is logged, and leaves the last good policy in force.
+
+    `config` stays that of the start, so a worker that replaces a dead one joins the same Redis and broker.
+    """
 
     def __init__(self, config: Config) -> None:
-        self.config = config
-        self._file_seen = self._file_stamp()
-        self._policy = load_policy(config.settings)
+        self.config = self._latest = config
+        self._file_seen = _stamp(config)
+        self._policy, self._document = _load(config)
         self._lock = threading.Lock()
 
     def current(self) -> Policy:
         return self._policy
 
     def warnings(self) -> list[str]:
-        return [*self.config.warnings(), *self._policy.warnings]
+        started, latest = _fixed_at_start(self.config), _fixed_at_start(self._latest)
+        stale = [
+            f"A change of {name} takes effect only at a restart"
+            for name in started
+            if started[name] != latest[name]
+        ]
+        return [*self._latest.warnings(), *self._policy.warnings, *stale]
 
     def check_policy_file(self) -> None:
         with self._lock:
-            if (stamp := self._file_stamp()) != self._file_seen:
-                self._file_seen = stamp
-                try:
-                    self._put_in_force(Policy(with_policy_file(self.config.settings)))
-                except InvalidInput as error:
-                    self._keep_last_good(error)
+            if (stamp := _stamp(self._latest)) == self._file_seen:
+                return
+            self._file_seen, settings = stamp, self._latest.settings
+            try:
+                document = read_policy_file(settings.scheduler.json_config_location)
+                policy = Policy(laid_over(settings, document))
+            except Exception as error:
+                self._keep_last_good(error)
+                return
+            for warning in policy.warnings:
+                if warning not in self._policy.warnings:
+                    LOG.warning("%s", printable(warning))
+            self._put_in_force(policy, document)
 
     def reload_config(self) -> None:
         """Plugins read the global CONF, so call this while no request is being decided."""
         with self._lock:
             try:
-                config = self.config.reread()
-                config.make_global()
-                self._put_in_force(load_policy(config.settings))
-            except InvalidInput as error:
-                self.config.make_global()
+                config = self._latest.reread()
+            except Exception as error:
                 self._keep_last_good(error)
-            else:
-                self.config = config
-                self._file_seen = None  # it may have changed since it was read just now
+                return
+            stamp = _stamp(config)
+            try:
+                config.make_global()
+                policy, document = self._load_again(config)
+            except Exception as error:
+                self._keep_last_good(error)
+                self._latest.make_global()
+                return
+            self._latest, self._file_seen = config, stamp
+            self._put_in_force(policy, document)
 
     def renew_lock(self) -> None:
         """After a fork, since another thread of the parent may have held it."""
         self._lock = threading.Lock()
 
-    def _put_in_force(self, policy: Policy) -> None:
-        if policy.version != self._policy.version:
-            LOG.info("Policy %s is in force", policy.version)
-        self._policy = policy
-
-    def _keep_last_good(self, error: InvalidInput) -> None:
-        LOG.error("Keeping policy %s: %s", self._policy.version, printable(str(error)))
-
-    def _file_stamp(self) -> tuple[int, ...] | None:
-        if not (path := self.config.settings.scheduler.json_config_location):
-            return None
+    def _load_again(self, config: Config) -> tuple[Policy, Document | None]:
+        """A policy file that is broken or gone neither holds up the config nor loses its last good text."""
+        path = _policy_path(config)
+        if not path or path != _policy_path(self._latest):
+            return _load(config)
         try:
-            status = Path(path).stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            return _load(config, file_required=self._document is not None)
+        except InvalidInput as error:
+            policy = Policy(laid_over(config.settings, self._document))
+            LOG.error("Keeping the last good policy file: %s", printable(str(error)))
+            return policy, self._document
+
+    def _put_in_force(self, policy: Policy, document: Document | None) -> None:
+        self._policy, self._document = policy, document
+        LOG.info("Policy %s is in force", policy.version)
+
+    def _keep_last_good(self, error: Exception) -> None:
+        unforeseen = not isinstance(error, InvalidInput)
+        LOG.error("Keeping policy %s: %s", self._policy.version, printable(str(error)), exc_info=unforeseen)
+
+
+def _policy_path(config: Config) -> str:
+    return config.settings.scheduler.json_config_location
+
+
+def _load(config: Config, *, file_required: bool = False) -> tuple[Policy, Document | None]:
+    path = _policy_path(config)
+    document = read_policy_file(path) if path and (file_required or not is_missing(path)) else None
+    policy = Policy(laid_over(config.settings, document))
+    if path and document is None:
+        policy.warnings.append(missing_file_warning(path))
+    return policy, document
+
+
+def _stamp(config: Config) -> tuple[object, ...] | None:
+    """It holds the text too, since two writes can fall within one tick of a file system's clock."""
+    if not (path := _policy_path(config)):
+        return None
+    try:
+        status, text = Path(path).stat(), b""
+        if stat.S_ISREG(status.st_mode):
+            with Path(path).open("rb") as file:
+                text = file.read(_COMPARED_BYTES)
+    except OSError as error:
+        return (error.errno,)
+    return status.st_ino, status.st_size, status.st_mtime_ns, text
+
+
+def _fixed_at_start(config: Config) -> dict[str, object]:
+    settings = config.settings
+    return {
+        "[DEFAULT] host": settings.general.host,
+        "[DEFAULT] transport_url": config.oslo.transport_url,
+        "[DEFAULT] control_exchange": config.oslo.control_exchange,
+        "[scheduler] workers": settings.scheduler.workers,
+        "[notifications]": settings.notifications,
+        "[store]": settings.store,
+    }

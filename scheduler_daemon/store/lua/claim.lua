@@ -117,6 +117,7 @@ for index, placement in ipairs(new_placements) do
       return {'group policy', node}
     end
     add_member(uuid, state.host)
+    for own in pairs(hosts_of(uuid)) do add_member(uuid, own) end -- as the next request would count it
   end
   count_claim(claim, 1)
   claims[index] = claim

@@ -1,0 +1,1 @@
+"""Example plugins for scheduler-daemon."""

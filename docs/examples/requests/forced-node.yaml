@@ -1,0 +1,2 @@
+flavor: {name: small, vcpus: 2, memory_mb: 4096}
+availability_zone: "west::d.example.org"

@@ -1,0 +1,1 @@
+flavor: {name: small, vcpus: 2, memory_mb: 4096}
