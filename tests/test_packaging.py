@@ -41,7 +41,7 @@ def test_an_installed_copy_runs_the_demo_and_the_daemon(repository, deployment, 
         run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", repository, cwd=tmp_path)
         source = next((tmp_path / "dist").glob("*.whl")).as_uri()
     else:
-        source = f"git+{repository.as_uri()}"
+        source = f"git+file://localhost{repository}"  # an older pip wants the host
     programs = tmp_path / "env" / "bin"
     run(sys.executable, "-m", "venv", tmp_path / "env", cwd=tmp_path)
     run(
