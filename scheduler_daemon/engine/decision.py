@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scheduler_daemon.engine import ranking
+from scheduler_daemon.engine.blame import blaming
 from scheduler_daemon.engine.drivers import HostManager
 from scheduler_daemon.engine.explanation import Explanation, explain, no_valid_host
 from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.engine.shortlist import Funnel, Shortlist, blaming
+from scheduler_daemon.engine.ranking import Ranking
+from scheduler_daemon.engine.shortlist import Funnel, Shortlist, keep_all
 from scheduler_daemon.filters.base import Filter
-from scheduler_daemon.fit.demand import demand_of
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
@@ -85,11 +85,12 @@ class _Planner:
     ) -> None:
         self._policy, self._table, self._call, self._given = policy, table, call, circumstances
         spec = call.spec
-        self._demand = demand_of(spec, policy.settings.scheduler)
+        self._demand = policy.demands.of(spec)
         self._nodes = {**circumstances.running, **circumstances.renewing}
         self._unplaced = [uuid for uuid in call.instances if uuid not in self._nodes]
         for uuid in self._unplaced:
-            table.move_claim(uuid, None)  # the new claim replaces it
+            if uuid in table.claims:
+                table.move_claim(uuid, None)  # the new claim replaces it
         self._request = Request(spec, self._demand, circumstances.context, table, circumstances.whereabouts)
         self._hard_rules = [*policy.hard_rules, *([] if spec.skips_filters else policy.group_rules)]
         if type(policy.host_manager) is not HostManager:
@@ -97,6 +98,7 @@ class _Planner:
         only = circumstances.only_node
         self._funnel = Funnel(np.ones(len(table), bool) if only is None else Fleet(table).is_node([only]))
         self._plugin_limits: dict[str, dict[str, int]] = {}
+        self._ranked: Ranking
 
     def run(self) -> Decision:
         decision, hosts = Decision(self._demand.resources), None
@@ -128,8 +130,7 @@ class _Planner:
         truth = Fleet(self._table, policy.ratio_keys)
         filters = [] if request.spec.skips_filters else policy.filters
         hosts = Shortlist(truth, request, self._given.random, self._funnel, filters, policy.weighers)
-        for rule in self._hard_rules:
-            hosts.keep(rule)
+        keep_all(hosts, self._hard_rules)
         with blaming(policy.host_manager.name):
             hosts.fleet = policy.host_manager.view(truth, request)
             if not isinstance(hosts.fleet, Fleet) or table_of(hosts.fleet) is not self._table:
@@ -143,19 +144,20 @@ class _Planner:
         # Workers that keep losing to each other first break ties at random, then give up a little weight.
         subset = max(options.host_subset_size, min(4 ** min(refusals - 1, 8), _WIDEST_SPREAD))
         shuffle = options.shuffle_best_same_weighed_hosts or refusals > 0
-        order = self._table.name_order[hosts.rows]
-        row = int(hosts.rows[ranking.pick(hosts.totals(), order, self._given.random, int(subset), shuffle)])
+        self._ranked = Ranking(hosts.rows, hosts.totals(), self._table.name_order)
+        row = self._ranked.pick(self._given.random, int(subset), shuffle)
         limits: dict[str, int] = {}
-        for name, step in self._funnel.steps.items():
-            with blaming(name):
+        with blaming() as suspect:
+            for suspect.name, step in self._funnel.steps.items():
                 for pool, limit in step.rule.limits(step.fleet, self._request, row).items():
                     limits[pool] = min(int(limit), limits.get(pool, int(limit)))
         record, instance = self._table.records[row], self._instance(uuid)
         self._nodes[uuid] = record.node
-        self._note_plugin_limits(hosts, row)
-        self._table.move_claim(uuid, Claim(record.node, instance))
-        if self._call.spec.instance_group:
-            self._request.note_member(uuid)
+        self._note_plugin_limits(row)
+        if len(self._call.instances) > 1:  # the others, and their alternates, must see it
+            self._table.move_claim(uuid, Claim(record.node, instance))
+            if self._call.spec.instance_group:
+                self._request.note_member(uuid)
         return Placement(record.node, instance, record.shape, limits)
 
     def _instance(self, uuid: str) -> Instance:
@@ -176,23 +178,21 @@ class _Planner:
         if wanted:
             if hosts is None or len(instances) > 1:
                 _, hosts = self._rank(instances[-1], len(instances) - 1)
-            totals, unchosen = hosts.totals(), ~hosts.fleet.mask_of(primaries)
+                self._ranked = Ranking(hosts.rows, hosts.totals(), table.name_order)
             for cell in {table.cells[row] for row in primaries}:
-                usable = (unchosen & hosts.fleet.in_cell(cell))[hosts.rows]
-                rows = hosts.rows[usable]
-                chosen = rows[ranking.best(totals[usable], table.name_order[rows], wanted)].tolist()
+                in_cell = hosts.fleet.in_cell(cell) if len(table.cells.values) > 1 else None
+                chosen = self._ranked.best(wanted, without=primaries, among=in_cell)
                 for row in chosen:
-                    self._note_plugin_limits(hosts, row)
+                    self._note_plugin_limits(row)
                 alternates[cell] = [self._selection(row) for row in chosen]
         return [[self._selection(row), *alternates.get(table.cells[row], ())] for row in primaries]
 
-    def _note_plugin_limits(self, hosts: Shortlist, row: int) -> None:
+    def _note_plugin_limits(self, row: int) -> None:
         """A filter written for Nova may leave limits on a host, for its compute service to enforce."""
-        host = hosts.host(row)
-        if host.limits:
+        if left := self._funnel.limits.get(row):
             with blaming("A filter's limits"):
-                limits = {name: int(host.limits[name]) for name in LIMIT_NAMES if host.limits.get(name)}
-            self._plugin_limits[host.nodename] = limits
+                limits = {name: int(left[name]) for name in LIMIT_NAMES if left.get(name)}
+            self._plugin_limits[self._table.records[row].node] = limits
 
     def _selection(self, row: int) -> Selection:
         table, asked_zone = self._table, self._call.spec.availability_zone

@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 from msgspec import Struct
 
-from scheduler_daemon.engine.shortlist import Funnel, Shortlist, blaming
+from scheduler_daemon.engine.blame import blaming
+from scheduler_daemon.engine.shortlist import Funnel, Shortlist
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column
 from scheduler_daemon.fleet.fleet import Fleet, table_of
@@ -51,10 +52,10 @@ def no_valid_host(funnel: Funnel, request: Request, instances: int) -> NoValidHo
     causes: Counter[str] = Counter()
     by_rule = {}
     for name, step in funnel.steps.items():
-        if step.rejected is not None:
-            by_rule[name] = int(np.count_nonzero(step.rejected))
+        if (rejected := step.rejected) is not None and (count := int(np.count_nonzero(rejected))):
+            by_rule[name] = count
             with blaming(name):
-                causes.update(step.rule.causes(step.fleet, request, step.rejected))
+                causes.update(step.rule.causes(step.fleet, request, rejected))
     counts = ", ".join(f"{count} {printable(cause[:300])}" for cause, count in causes.most_common() if count)
     text = f"No valid host was found. 0 of {len(funnel.left)} hosts fit: {counts or 'none has reported yet'}."
     if request.index:

@@ -15,6 +15,7 @@ from scheduler_daemon.engine.loading import Loader, check_global_options, offer_
 from scheduler_daemon.engine.per_host import PerHostFilter, PerHostWeigher
 from scheduler_daemon.filters import aggregates, groups, load, location, resources, service
 from scheduler_daemon.filters.base import BaseHostFilter, Filter, IsolatedFilter
+from scheduler_daemon.fit.demand import Demands
 from scheduler_daemon.fit.rule import Rule
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.weights.base import BaseHostWeigher, IsolatedWeigher, Weigher
@@ -34,6 +35,7 @@ class Policy:
         if options.query_placement_for_routed_network_aggregates:
             raise InvalidInput("[scheduler] query_placement_for_routed_network_aggregates is not supported")
         self.settings = settings
+        self.demands = Demands(options)
         decisive = (options, settings.filter_scheduler, settings.metrics)
         self.version = hashlib.sha256(msgspec.json.encode(decisive)).hexdigest()[:12]
         driver = self._one_class("driver", catalog.DRIVERS, Driver)

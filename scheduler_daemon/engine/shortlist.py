@@ -1,8 +1,8 @@
 """The hosts that are still in the running for one instance."""
 
+import math
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scheduler_daemon.conf.settings import Settings
+from scheduler_daemon.engine.blame import blaming
 from scheduler_daemon.engine.per_host import PerHostFilter, PerHostWeigher
 from scheduler_daemon.filters.base import Filter, IsolatedFilter
 from scheduler_daemon.fit.request import Request, own_request
@@ -17,32 +18,27 @@ from scheduler_daemon.fit.rule import Rule
 from scheduler_daemon.fleet.distinct import Column, Mask, Rows, read_only
 from scheduler_daemon.fleet.fleet import Fleet, own_fleet
 from scheduler_daemon.fleet.host import HostState
-from scheduler_daemon.model.errors import InvalidRequest, PluginError
-from scheduler_daemon.weights.base import Weigher
-
-_LONGEST_ERROR = 500
+from scheduler_daemon.weights.base import IsolatedWeigher, Weigher
 
 
-@contextmanager
-def blaming(name: str) -> Iterator[None]:
-    """A rule may refuse a request as invalid. Whatever else it raises is its own fault."""
-    try:
-        yield
-    except (InvalidRequest, PluginError, KeyboardInterrupt, GeneratorExit):
-        raise
-    except BaseException as error:
-        raise PluginError(f"{name} failed: {type(error).__name__}: {str(error)[:_LONGEST_ERROR]}") from error
-
-
-@dataclass
+@dataclass(slots=True)
 class Step:
     """One filter's part in a request."""
 
     rule: Filter
     fleet: Fleet  # as the rule last saw it
-    passes: Mask | None
-    rejected: Mask | None = None  # the hosts that it was the first to reject
+    passes: Mask | None = None
     seconds: float = 0.0
+    dropped: Mask | None = None  # for earlier instances, the hosts that it was the first to reject
+    offered: Mask | None = None  # the hosts that were left when it last ran
+
+    @property
+    def rejected(self) -> Mask | None:
+        """The hosts that it was the first to reject. Only a failure or an explanation needs them."""
+        if self.offered is None or self.passes is None:
+            return self.dropped
+        latest = self.offered > self.passes
+        return latest if self.dropped is None else latest | self.dropped
 
 
 @dataclass
@@ -82,7 +78,7 @@ class Shortlist:
     def rows(self) -> Rows:
         """The hosts' rows in `fleet`, rising."""
         if self._rows is None:
-            self._rows = read_only(np.flatnonzero(self._funnel.left))
+            self._rows = read_only(self._funnel.left.nonzero()[0])
         return self._rows
 
     def hosts(self) -> list[HostState]:
@@ -93,32 +89,37 @@ class Shortlist:
 
     def apply_filters(self) -> None:
         """Run the enabled filters, unless the request forces its host."""
-        for rule in self._filters:
-            self.keep(rule)
+        self._keep_all(self._filters)
 
     def apply_weighers(self) -> None:
         if len(self) > 1:
-            for weigher in self._weighers:
-                with blaming(weigher.name):
+            with blaming() as suspect:
+                for weigher in self._weighers:
+                    suspect.name = weigher.name
                     self._weigh(weigher)
 
     def keep(self, rule: Filter) -> None:
         """Drop the hosts that `rule` does not pass."""
-        step = self._funnel.steps.get(rule.name)
-        if (step and rule.run_filter_once_per_request) or (
-            self.request.spec.is_rebuild and not rule.RUN_ON_REBUILD
-        ):
-            return
-        started = time.perf_counter()
-        with blaming(rule.name):
-            passes = self._ask(rule)
-        step = self._funnel.steps.setdefault(rule.name, Step(rule, self.fleet, passes))
-        step.fleet, step.passes = self.fleet, step.passes if passes is None else passes
-        if passes is not None and (rejected := self._funnel.left & ~passes).any():
-            step.rejected = rejected if step.rejected is None else step.rejected | rejected
-            self._scores = {name: scores[passes[self.rows]] for name, scores in self._scores.items()}
-            self._funnel.left, self._rows = self._funnel.left & passes, None
-        step.seconds += time.perf_counter() - started
+        self._keep_all([rule])
+
+    def _keep_all(self, rules: Iterable[Filter]) -> None:
+        funnel, is_rebuild = self._funnel, self.request.spec.is_rebuild
+        with blaming() as suspect:
+            for rule in rules:
+                suspect.name = name = rule.name
+                step = funnel.steps.get(name)
+                if (step and rule.run_filter_once_per_request) or (is_rebuild and not rule.RUN_ON_REBUILD):
+                    continue
+                started = time.perf_counter()
+                if step is None:
+                    step = funnel.steps[name] = Step(rule, self.fleet)
+                step.fleet = self.fleet
+                if (passes := self._ask(rule)) is not None:
+                    step.dropped, step.offered, step.passes = step.rejected, funnel.left, passes
+                    if self._scores:
+                        self._scores = {key: each[passes[self.rows]] for key, each in self._scores.items()}
+                    funnel.left, self._rows = funnel.left & passes, None
+                step.seconds += time.perf_counter() - started
 
     def narrow(self, name: str, passes: ArrayLike) -> None:
         """Drop hosts for the rest of the request: true, to stay, or false for each of `rows`."""
@@ -143,14 +144,17 @@ class Shortlist:
         return dict(self._scores)
 
     def totals(self) -> Column:
-        return sum(self._scores.values(), np.zeros(len(self)))
+        total = np.zeros(len(self))
+        for scores in self._scores.values():
+            total += scores
+        return total
 
     def _ask(self, rule: Filter) -> Mask | None:
-        if isinstance(rule, PerHostFilter):
+        if type(rule) is PerHostFilter:
             return self._ask_per_host(rule) if len(self) else None
         passes = rule.passes(self.fleet, self.request)
         if passes is not None and (
-            (passes := np.asarray(passes)).dtype != bool or passes.shape != (len(self.fleet),)
+            (passes := np.asarray(passes)).dtype != bool or passes.shape != self._funnel.left.shape
         ):
             raise TypeError("passes must return None, or true or false for each host")
         return passes
@@ -175,22 +179,34 @@ class Shortlist:
     def _weigh(self, weigher: Weigher | PerHostWeigher) -> None:
         if isinstance(weigher, PerHostWeigher):
             values, multipliers = weigher.weigh(self.request, self._hosts_in(own_fleet(self.fleet, weigher)))
-            scores = values if multipliers is None else _scaled(values, *weigher.bounds) * multipliers
+            scores = values if multipliers is None else _scaled(values, *weigher.bounds, multipliers)
             self.add_score(weigher.name, scores)
             return
         multiplier = weigher.multiplier(self.fleet)
-        if np.ndim(multiplier):
+        if not isinstance(multiplier, float) and np.ndim(multiplier):
             multiplier = np.asarray(multiplier)[self.rows]
         elif not multiplier:
             return
         if (column := weigher.weigh(self.fleet, self.request)) is None:
             return
-        if np.shape(column) != (len(self.fleet),):
+        if (values := np.asarray(column)).shape != self._funnel.left.shape:
             raise TypeError("weigh must return None, or a number for each host")
-        values = np.asarray(column)[self.rows].astype(float, copy=False)
-        if weigher.minval is not None or weigher.maxval is not None:
-            values = np.clip(values, weigher.minval, weigher.maxval)
-        self.add_score(weigher.name, _scaled(values, weigher.minval, weigher.maxval) * multiplier)
+        if len(self.rows) < len(values):
+            values = values.take(self.rows)
+        if weigher.minval is not None:
+            values = np.maximum(values, weigher.minval)
+        if weigher.maxval is not None:
+            values = np.minimum(values, weigher.maxval)
+        if type(weigher) is IsolatedWeigher or weigher.name in self._scores:
+            self.add_score(
+                weigher.name, _scaled(values.astype(float), weigher.minval, weigher.maxval, multiplier)
+            )
+        else:  # a built-in rule's scores need no checking
+            self._scores[weigher.name] = _scaled(values, weigher.minval, weigher.maxval, multiplier)
+
+
+def keep_all(hosts: Shortlist, rules: Iterable[Filter]) -> None:
+    hosts._keep_all(rules)
 
 
 class DriversShortlist(Shortlist):
@@ -257,12 +273,19 @@ class _Verdict(Filter):
         return self._mask
 
 
-def _scaled(values: Column, lowest: float | None, highest: float | None) -> Column:
-    """From 0 to 1. A host whose value is no number, such as a metric that it lacks, gets 0."""
-    if not (known := np.isfinite(values)).all():
+def _scaled(values: Column, lowest: float | None, highest: float | None, multiplier: Any) -> Column:
+    """From 0 to the multiplier. A host whose value is no number, such as a metric that it lacks, gets 0."""
+    low = values.min() if lowest is None else lowest
+    high = values.max() if highest is None else highest
+    # A NaN or an infinity shows in the ends, unless bounds stand in for both.
+    all_finite = (lowest is None or highest is None) and math.isfinite(low) and math.isfinite(high)
+    if not all_finite and not (known := np.isfinite(values)).all():
         scaled = np.zeros(len(values))
-        scaled[known] = _scaled(values[known], lowest, highest) if known.any() else ()
-        return scaled
-    lowest = values.min() if lowest is None else lowest
-    highest = values.max() if highest is None else highest
-    return (values - lowest) / (highest - lowest) if highest != lowest else np.zeros(len(values))
+        scaled[known] = _scaled(values[known], lowest, highest, 1.0) if known.any() else ()
+        return np.asarray(scaled * multiplier)
+    if high == low:
+        return np.zeros(len(values))
+    shares: Column = (values - float(low) if low else values) / (float(high) - float(low))
+    if isinstance(multiplier, np.ndarray) or multiplier != 1:
+        shares *= multiplier
+    return shares

@@ -62,7 +62,8 @@ class IsolatedFilter(PluginFilter):
     _plugin: Filter
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
-        return self._plugin.passes(own_fleet(fleet, self), own_request(request, self))
+        passes = self._plugin.passes(own_fleet(fleet, self), own_request(request, self))
+        return None if passes is None else np.array(passes)  # it may reuse its own array
 
     def reason(self, host: HostState, request: Request) -> str:
         own_host = HostState(own_fleet(host.fleet, self), host.row)

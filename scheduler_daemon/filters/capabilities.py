@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,12 +103,13 @@ class ImagePropertiesFilter(Filter):
         if not needs.platform:
             return None  # as in Nova, the version and the address size count only beside a platform
         try:
-            versionutils.VersionPredicate(needs.version or ">=0")
+            if needs.version:
+                versionutils.VersionPredicate(needs.version)
         except ValueError:
             raise InvalidRequest(
                 "Invalid request: the image's img_hv_requested_version must be like >=7.0"
             ) from None
-        return ~table_of(fleet).capabilities.map(needs, partial(_objection, needs))
+        return table_of(fleet).capabilities.map(needs, lambda host: not _objection(needs, host))
 
     def reason(self, host: HostState, request: Request) -> str:
         return _objection(self._needs(request), table_of(host.fleet).capabilities[host.row])

@@ -18,6 +18,8 @@ class RequestedHostFilter(Filter):
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         spec = request.spec
+        if not (spec.force_hosts or spec.force_nodes or spec.requested_destination):
+            return None
         destination = spec.requested_destination or Destination()
         masks = []
         if spec.force_hosts:

@@ -17,7 +17,7 @@ class ComputeFilter(Filter):
     run_filter_once_per_request = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask:
-        return fleet.up & ~fleet.disabled
+        return fleet.up > fleet.disabled
 
     def reason(self, host: HostState, request: Request) -> str:
         if host.up:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
+import msgspec
 import os_resource_classes
 
 from scheduler_daemon.conf.settings import Scheduler
@@ -18,6 +19,7 @@ LOG = logging.getLogger(__name__)
 _PLACEMENT_KEY = re.compile(r"(resources|trait)([\w-]{1,64})?:(.*)", re.ASCII | re.DOTALL)
 _STANDARD_CLASSES = frozenset(os_resource_classes.STANDARDS)
 _BEYOND_ANY_HOST = 2**60  # still fits the columns' integers
+_REMEMBERED, _LONGEST_REMEMBERED = 512, 16_384
 _TOPOLOGY_KEYS = ("hw:numa_nodes", "hw:mem_page_size", "pci_passthrough:alias")
 
 
@@ -30,9 +32,29 @@ class Demand:
     obstacle: str | None = None  # why no host can serve it, where Nova answers NoValidHost and not an error
 
 
+class Demands:
+    """Works out each demand once: a cloud's requests use few flavors and images."""
+
+    def __init__(self, options: Scheduler) -> None:
+        self._options = options
+        self._known: dict[bytes, Demand] = {}
+
+    def of(self, spec: RequestSpec) -> Demand:
+        if spec.is_rebuild:
+            return Demand(MappingProxyType({}))
+        image = spec.image
+        needs = (spec.numa_topology, spec.pci_requests, spec.requested_resources, spec.request_level_params)
+        key = msgspec.json.encode((spec.flavor, image.disk_format, image.properties, spec.is_bfv, *needs))
+        if (demand := self._known.get(key)) is None:
+            demand = demand_of(spec, self._options)
+            if len(self._known) >= _REMEMBERED:
+                self._known.clear()
+            if len(key) <= _LONGEST_REMEMBERED:
+                self._known[key] = demand
+        return demand
+
+
 def demand_of(spec: RequestSpec, options: Scheduler) -> Demand:
-    if spec.is_rebuild:
-        return Demand(MappingProxyType({}))
     features = Features(spec)
     _refuse_unsupported(spec, features)
     overrides: dict[str, int] = {}

@@ -68,6 +68,8 @@ class Request:
 
     def held_already(self, resource_class: str) -> dict[int, int]:
         """By row, what this instance is reported to hold. A resize in place needs only the difference."""
+        if self.instance_uuid not in self._whereabouts.reported:
+            return {}
         uses = {
             row: self._table.reported_use(row, self.instance_uuid)
             for row in self._rows_listing(self.instance_uuid)

@@ -19,7 +19,7 @@ _REMEMBERED_RESULTS = 64
 
 def read_only(array: Column) -> Column:
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -53,15 +53,17 @@ class Distinct(Generic[T]):
 
     def map(self, key: Hashable, function: Callable[[T], object], dtype: DTypeLike = bool) -> Column:
         """`function` of each row's value. It is remembered under `key`, which must hold all it depends on."""
+        if (result := self._results.get(key)) and result.by_row is not None:
+            self._results.move_to_end(key)
+            return result.by_row
         result = self._results.pop(key, None) or _Result(np.zeros(0, dtype))
         if new := self._values[len(result.by_code) :]:
             result.by_code = np.append(result.by_code, np.fromiter(map(function, new), dtype, len(new)))
-        if result.by_row is None:
-            result.by_row = read_only(result.by_code[self._codes[: self._size]])
+        by_row = result.by_row = read_only(result.by_code.take(self._codes[: self._size]))
         self._results[key] = result
         if len(self._results) > _REMEMBERED_RESULTS:
             self._results.popitem(last=False)
-        return result.by_row
+        return by_row
 
     def put(self, row: int, value: T, key: Hashable) -> None:
         """Set a row, or add the next one. Values with equal keys are equal."""

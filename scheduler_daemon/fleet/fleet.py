@@ -118,7 +118,7 @@ class Fleet:
         self, key: str, default: float, cast: Callable[[str], float] = float
     ) -> Column | float:
         """The smallest number that each host's aggregates give `key`; just `default` if none gives one."""
-        if not any(key in aggregate.metadata for aggregate in self._table.aggregates.values()):
+        if key not in self._table.aggregate_keys:
             return default
         numbers = self.by_aggregates((key, cast), lambda member: member.smallest(key, cast), float)
         return np.where(np.isnan(numbers), default, numbers)
@@ -131,7 +131,7 @@ class Fleet:
 
     @_column
     def up(self) -> Mask:
-        return self._table.column("up") & ~self._table.column("forced_down")
+        return self._table.column("up") > self._table.column("forced_down")
 
     @_column
     def disabled(self) -> Mask:
@@ -144,7 +144,7 @@ class Fleet:
     @_column
     def free_ram_mb(self) -> Column:
         memory = self.pool("MEMORY_MB")
-        return np.asarray(memory.total - memory.reserved - memory.used)
+        return np.asarray(memory.unreserved - memory.used)
 
     @_column
     def ram_allocation_ratio(self) -> Column:
@@ -157,10 +157,10 @@ class Fleet:
     @_column
     def free_disk_mb(self) -> Column:
         disk = self.pool("DISK_GB")
-        free = np.minimum(
-            disk.total - disk.reserved - disk.reported, self._table.column("disk_available_least")
-        )
-        return np.asarray(1024 * (free - disk.pending))
+        free = np.minimum(disk.unreserved - disk.reported, self._table.column("disk_available_least"))
+        free -= disk.pending
+        free *= 1024
+        return np.asarray(free)
 
     @_column
     def disk_mb_used(self) -> Column:

@@ -1,7 +1,6 @@
 """One resource class across the fleet."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,15 +25,22 @@ class Pool:
             (name, field), lambda each: getattr(each.get(name, _NONE), field), dtype
         )
 
-    @cached_property
+    @property
     def total(self) -> Column:
         return self._inventory("total")
 
-    @cached_property
+    @property
     def reserved(self) -> Column:
         return self._inventory("reserved")
 
-    @cached_property
+    @property
+    def unreserved(self) -> Column:
+        name = self._name
+        return self._table.inventories.map(
+            (name, "unreserved"), lambda each: _unreserved(each.get(name, _NONE)), np.int64
+        )
+
+    @property
     def ratio(self) -> Column:
         own = self._inventory("allocation_ratio", float)
         if (key := self._ratio_key) is None:
@@ -42,27 +48,27 @@ class Pool:
         shared = self._table.memberships.map((key, float), lambda member: member.smallest(key, float), float)
         return read_only(np.where((shared > 0) & (shared <= _MAX_RATIO), shared, own))
 
-    @cached_property
+    @property
     def limit(self) -> Column:
         """The most that instances may hold."""
         if self._ratio_key:
-            return read_only(np.floor((self.total - self.reserved) * self.ratio).astype(np.int64))
+            return read_only(np.floor(self.unreserved * self.ratio).astype(np.int64))
         name = self._name
         return self._table.inventories.map(
             (name, "limit"), lambda each: _limit(each.get(name, _NONE)), np.int64
         )
 
-    @cached_property
+    @property
     def reported(self) -> Column:
         return self._table.reported(self._name)
 
-    @cached_property
+    @property
     def pending(self) -> Column:
         return self._table.pending(self._name)
 
-    @cached_property
+    @property
     def used(self) -> Column:
-        return read_only(self.reported + self.pending)
+        return self._table.used(self._name)
 
     def takes_in_one_piece(self, amount: int) -> Mask:
         """Whether `amount` respects each node's min_unit, max_unit and step_size."""
@@ -72,8 +78,12 @@ class Pool:
         )
 
 
+def _unreserved(inventory: Inventory) -> int:
+    return inventory.total - inventory.reserved
+
+
 def _limit(inventory: Inventory) -> int:
-    return math.floor((inventory.total - inventory.reserved) * inventory.allocation_ratio)
+    return math.floor(_unreserved(inventory) * inventory.allocation_ratio)
 
 
 def _allows(inventory: Inventory, amount: int) -> bool:

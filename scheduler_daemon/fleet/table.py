@@ -70,7 +70,10 @@ class FleetTable:
         self._columns: dict[str, Column] = {name: np.zeros(0, kind) for name, kind in _COLUMN_TYPES.items()}
         self._reported: dict[str, Column] = {}
         self._pending: dict[str, Column] = {}
+        self._used: dict[str, Column] = {}
         self._metrics: dict[str, Column] = {}
+        self._views: dict[tuple[str, str], Column] = {}
+        self._aggregate_keys: frozenset[str] | None = None
         self._nodes_of_host: dict[str, list[str]] = {}  # by lower-case name
         self._claimed_on: dict[str, set[str]] = {}
         self._tags = TagIndex()
@@ -84,19 +87,35 @@ class FleetTable:
     # Reading
 
     def column(self, name: str) -> Column:
-        return read_only(self._columns[name][: len(self)])
+        return self._view("column", self._columns, name, 0)
 
     def reported(self, pool: str) -> Column:
-        return self._slice(self._reported.get(pool), 0)
+        return self._view("reported", self._reported, pool, 0)
 
     def pending(self, pool: str) -> Column:
-        return self._slice(self._pending.get(pool), 0)
+        return self._view("pending", self._pending, pool, 0)
+
+    def used(self, pool: str) -> Column:
+        return self._view("used", self._used, pool, 0)
 
     def metric(self, name: str) -> Column:
-        return self._slice(self._metrics.get(name), np.nan)
+        return self._view("metric", self._metrics, name, np.nan)
 
-    def _slice(self, array: Column | None, absent: float) -> Column:
-        return read_only(np.full(len(self), absent) if array is None else array[: len(self)])
+    def _view(self, family: str, arrays: dict[str, Column], name: str, absent: float) -> Column:
+        if (view := self._views.get((family, name))) is None:
+            if name not in arrays:
+                return read_only(np.full(len(self), absent))
+            view = self._views[family, name] = read_only(arrays[name][: len(self)])
+        return view
+
+    @property
+    def aggregate_keys(self) -> frozenset[str]:
+        """The keys of all aggregates' metadata."""
+        if self._aggregate_keys is None:
+            self._aggregate_keys = frozenset(
+                key for each in self.aggregates.values() for key in each.metadata
+            )
+        return self._aggregate_keys
 
     def facts(self, row: int) -> Node:
         """A fresh copy of the node's report, less its instances."""
@@ -201,6 +220,8 @@ class FleetTable:
             self._columns[column][row] = getattr(state, column)
         self._put_amounts(self._reported, row, state.reported, 0)
         self._put_amounts(self._pending, row, state.pending, 0)
+        used = {pool: amount + state.reported.get(pool, 0) for pool, amount in state.pending.items()}
+        self._put_amounts(self._used, row, state.reported | used, 0)
 
     def put_claim(self, uuid: str, claim: Claim | None) -> None:
         """Record a claim, or its end. The node's totals come with its state."""
@@ -218,7 +239,7 @@ class FleetTable:
         self.aggregates.pop(uuid, None)
         if aggregate:
             self.aggregates[uuid] = aggregate
-        self._memberships = None
+        self._memberships = self._aggregate_keys = None
 
     def remove_node(self, name: str) -> None:
         if (row := self.row_of.pop(name, None)) is None:
@@ -251,6 +272,7 @@ class FleetTable:
                 self._columns["claims"][row] += sign
                 for pool, amount in self._beyond_reported(row, held.instance).items():
                     self._array(self._pending, pool, 0)[row] += sign * amount
+                    self._array(self._used, pool, 0)[row] += sign * amount
         self.put_claim(uuid, claim)
 
     @contextmanager
@@ -291,9 +313,13 @@ class FleetTable:
             del self.node_of_uuid[record.uuid]
         self._memberships = self._name_order = None
         self._texts.clear()
+        self._views.clear()
 
     def _array_families(self) -> list[tuple[dict[str, Column], float]]:
-        return [(self._columns, 0), (self._reported, 0), (self._pending, 0), (self._metrics, np.nan)]
+        return [
+            *((each, 0) for each in (self._columns, self._reported, self._pending, self._used)),
+            (self._metrics, np.nan),
+        ]
 
     def _array(self, arrays: dict[str, Column], name: str, absent: float) -> Column:
         if name not in arrays:
@@ -303,7 +329,8 @@ class FleetTable:
     def _put_amounts(
         self, arrays: dict[str, Column], row: int, amounts: Mapping[str, float], absent: float
     ) -> None:
-        for name in amounts.keys() - arrays.keys():
-            self._array(arrays, name, absent)
+        if not amounts.keys() <= arrays.keys():
+            for name in amounts:
+                self._array(arrays, name, absent)
         for name, array in arrays.items():
             array[row] = amounts.get(name, absent)

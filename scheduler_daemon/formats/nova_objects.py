@@ -35,11 +35,11 @@ def unwrap(value: Any, place: Place) -> Any:
     if len(place) > MAX_DEPTH:
         raise FieldError(place[:4], f"nested more than {MAX_DEPTH} deep")
     if isinstance(value, list):
-        return [unwrap(item, (*place, index)) for index, item in enumerate(value)]
+        return [unwrap(item, (*place, index)) for index, item in enumerate(value)] if value else []
     if not isinstance(value, dict):
         return untyped(value, place)
     if NAME not in value and DATA not in value:
-        return {untyped(key, place): unwrap(item, (*place, key)) for key, item in value.items()}
+        return _unwrap_items(value, place, keep_none=True)
     data = value.get(DATA)
     if not isinstance(data, dict):
         raise FieldError((*place, DATA), "expected a mapping")
@@ -48,6 +48,16 @@ def unwrap(value: Any, place: Place) -> Any:
         raise FieldError((*place, VERSION), f"only major version 1 of {name} is understood")
     if name.endswith("List"):
         return unwrap(data.get("objects", []), place)
-    return {
-        untyped(key, place): unwrap(item, (*place, key)) for key, item in data.items() if item is not None
-    }
+    return _unwrap_items(data, place, keep_none=False)
+
+
+def _unwrap_items(data: dict[str, Any], place: Place, *, keep_none: bool) -> dict[str, Any]:
+    plain = {}
+    for key, item in data.items():
+        if item is not None or keep_none:
+            kind = type(item)
+            needs_no_check = kind is int or kind is bool or (kind is str and item.isascii())  # most values
+            plain[key if key.isascii() else untyped(key, place)] = (
+                item if needs_no_check else unwrap(item, (*place, key))
+            )
+    return plain

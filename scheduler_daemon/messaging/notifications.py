@@ -1,11 +1,10 @@
 """Start, end and error notifications, sent beside the requests and never in their way."""
 
 import logging
-import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ import oslo_messaging
 
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.formats import payloads
+from scheduler_daemon.messaging.batches import BatchingTransport
 from scheduler_daemon.messaging.transport import ContextSerializer, notification_transport
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.request import RequestSpec
@@ -21,8 +21,8 @@ from scheduler_daemon.model.selection import Selection
 
 LOG = logging.getLogger(__name__)
 
-# Each publish waits for the broker, so one thread cannot keep up with a busy worker.
-_LANES = 4
+_GATHER_SECONDS = 0.03  # an event waits this long for others, since a batch costs far less for each
+_LARGEST_BATCH = 100
 _SECONDS_BETWEEN_WARNINGS = 60
 
 
@@ -39,58 +39,62 @@ class Event:
 
 
 class Notifications:
-    """Delivery is at most once. One request's events keep their order; `dropped` counts what did not fit."""
+    """Delivery is at most once, and in order. `on_drop` is told of each event or message that is given up."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, on_drop: Callable[[int], object] = int) -> None:
         self.dropped = 0
+        self._on_drop = on_drop
         self._next_warning = 0.0
         self._count_lock = threading.Lock()
-        self._transport = notification_transport(config)
+        self._transport = BatchingTransport(notification_transport(config))
         self._publishers = publishers(config, self._transport)
-        room = max(config.settings.notifications.max_backlog // _LANES, 1)
-        self._lanes: list[queue.Queue[Event | None]] = [queue.Queue(room) for _ in range(_LANES)]
-        self._threads = [
-            threading.Thread(target=self._send_all, args=(lane,), name="notifications", daemon=True)
-            for lane in self._lanes
-        ]
-        for thread in self._threads:
-            thread.start()
+        self._room = config.settings.notifications.max_backlog
+        self._waiting: deque[Event] = deque()
+        self._has_work, self._closing = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._send_all, name="notifications", daemon=True)
+        self._thread.start()
 
     def send(self, event: Event) -> None:
-        if self._publishers:
-            try:
-                self._lanes[hash(event.context.request_id) % _LANES].put_nowait(event)
-            except queue.Full:
-                self._drop(1, "the broker is not taking them")
+        if len(self._waiting) >= self._room:
+            self._drop(1, "the broker is not taking them")
+        elif self._publishers:
+            self._waiting.append(event)
+            if not self._has_work.is_set():
+                self._has_work.set()
 
     def close(self, seconds: float) -> None:
         """Send what is waiting, for at most this long."""
-        deadline = time.monotonic() + seconds
-        for lane, thread in zip(self._lanes, self._threads, strict=True):
-            with suppress(queue.Full):
-                lane.put(None, timeout=max(deadline - time.monotonic(), 0))
-            thread.join(max(deadline - time.monotonic(), 0))
-        if stuck := [
-            lane for lane, thread in zip(self._lanes, self._threads, strict=True) if thread.is_alive()
-        ]:
+        self._closing.set()
+        self._has_work.set()
+        self._thread.join(seconds)
+        if self._thread.is_alive():
             self._next_warning = 0
-            self._drop(sum(lane.qsize() for lane in stuck), "the worker is stopping")
+            self._drop(len(self._waiting) + len(self._transport.held), "the worker is stopping")
         else:
             self._transport.cleanup()
 
     def _drop(self, count: int, why: str) -> None:
         with self._count_lock:
             self.dropped += count
+            self._on_drop(count)
             if time.monotonic() >= self._next_warning:
                 self._next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
                 LOG.warning("Dropping notifications, %d so far: %s", self.dropped, why)
 
-    def _send_all(self, lane: "queue.Queue[Event | None]") -> None:
-        while event := lane.get():
-            try:
-                self._publish(event)
-            except Exception as error:
-                self._drop(1, f"{type(error).__name__}: {error}")
+    def _send_all(self) -> None:
+        while self._waiting or not self._closing.is_set():
+            self._has_work.wait()
+            self._closing.wait(_GATHER_SECONDS)
+            self._has_work.clear()
+            while self._waiting:
+                try:
+                    for _ in range(min(len(self._waiting), _LARGEST_BATCH)):
+                        self._publish(self._waiting.popleft())
+                    if unsure := self._transport.flush():
+                        self._drop(unsure, "the broker did not confirm them")
+                except Exception as error:
+                    self._drop(1 + len(self._transport.held), f"{type(error).__name__}: {error}")
+                    self._transport.held.clear()
 
     def _publish(self, event: Event) -> None:
         for notifier, payload_of in self._publishers:

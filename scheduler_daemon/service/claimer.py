@@ -1,5 +1,6 @@
 """Decide, then commit: catch up, plan and claim, again and again until the plan holds."""
 
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +13,6 @@ from msgspec import structs
 
 from scheduler_daemon.engine.decision import Circumstances, Decision, decide
 from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.fit.demand import demand_of
 from scheduler_daemon.fit.request import mentioned_instances
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.model.context import Context
@@ -64,34 +64,29 @@ class Claimer:
         claimant = (
             Claimant.of_direct_claim(call, node_uuid) if node_uuid else Claimant.of_select(call, context)
         )
-        attempts = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(ClaimRefused),
-            stop=tenacity.stop_after_delay(seconds),
-            wait=tenacity.wait_random_exponential(multiplier=0.002, max=0.05),
-            reraise=True,
-        )
+        refusals = itertools.count()
+
+        def attempt() -> Decision:
+            with self._turn(deadline), self._watching_redis():
+                self._adopt(policy)
+                found = self._reader.catch_up(
+                    mentioned_instances(call), call.spec.group_uuid, claimant.request
+                )
+                on_current()
+                given = Circumstances(context, found, self._random, next(refusals))
+                if node_uuid:
+                    given = self._on_one_node(policy, call, node_uuid, given)
+                elif call.claims:
+                    given = self._with_earlier_claims(call, claimant, given)
+                decision = decide(policy, self.table, call, given)
+                if decision.plan:
+                    claims.claim(self._store, decision.plan, claimant)
+                return decision
+
         try:
-            for attempt in attempts:
-                with attempt, self._turn(deadline), self._watching_redis():
-                    self._adopt(policy)
-                    found = self._reader.catch_up(
-                        mentioned_instances(call), call.spec.group_uuid, claimant.request
-                    )
-                    on_current()
-                    given = Circumstances(
-                        context, found, self._random, attempt.retry_state.attempt_number - 1
-                    )
-                    if node_uuid:
-                        given = self._on_one_node(policy, call, node_uuid, given)
-                    elif call.claims:
-                        given = self._with_earlier_claims(call, claimant, given)
-                    decision = decide(policy, self.table, call, given)
-                    if decision.plan:
-                        claims.claim(self._store, decision.plan, claimant)
+            decision = attempt()  # most need no more, and setting up retries is not free
         except ClaimRefused:
-            raise SchedulerBusy(
-                f"Other requests won every host that this one chose in {seconds:g} seconds"
-            ) from None
+            decision = _retry(attempt, deadline, seconds)
         if decision.failure and time.monotonic() < self._settled_at and self._has_silent_nodes():
             raise SchedulerUnavailable(
                 "Redis was away, and some agents have not yet had time to report again"
@@ -114,13 +109,13 @@ class Claimer:
                         f"This request was superseded for the instance {uuid}; nothing was claimed"
                     )
                 running[uuid] = confirmed_on if confirmed_on in nodes else nodes[0]
-        return replace(given, renewing=renewing, running=running)
+        return replace(given, renewing=renewing, running=running) if renewing or running else given
 
     def _on_one_node(
         self, policy: Policy, call: SelectCall, node_uuid: str, given: Circumstances
     ) -> Circumstances:
         (uuid,), node = call.instances, self.table.node_of_uuid.get(node_uuid, "")
-        wanted = call.spec.instance(uuid, demand_of(call.spec, policy.settings.scheduler).resources)
+        wanted = call.spec.instance(uuid, policy.demands.of(call.spec).resources)
         claim = self.table.claims.get(uuid)
         if claim and (claim.node, claim.instance) == (node, wanted) and self._is_usable(node):
             return replace(given, renewing={uuid: node})
@@ -169,3 +164,18 @@ class Claimer:
         if self._outage:
             # No heartbeat arrived meanwhile, so healthy nodes may look down for a moment.
             self._outage, self._settled_at = None, time.monotonic() + self._store.settings.store.recovery_time
+
+
+def _retry(attempt: Callable[[], Decision], deadline: float, seconds: float) -> Decision:
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(ClaimRefused),
+        stop=tenacity.stop_after_delay(deadline - time.monotonic()),
+        wait=tenacity.wait_random_exponential(multiplier=0.002, max=0.05),
+        reraise=True,
+    )
+    try:
+        return retrying(attempt)
+    except ClaimRefused:
+        raise SchedulerBusy(
+            f"Other requests won every host that this one chose in {seconds:g} seconds"
+        ) from None

@@ -38,7 +38,7 @@ class BuildFailureWeigher(TunableWeigher):
         return -super().multiplier(fleet)
 
     def weigh(self, fleet: Fleet, request: Request) -> Column | None:
-        return fleet.failed_builds if fleet.failed_builds.any() else None
+        return fleet.failed_builds if np.count_nonzero(fleet.failed_builds) else None
 
 
 class MetricsWeigher(Weigher):

@@ -35,7 +35,7 @@ class PCIWeigher(TunableWeigher):
     multiplier_option = "pci_weight_multiplier"
 
     def weigh(self, fleet: Fleet, request: Request) -> Column | None:
-        return -np.minimum(fleet.free_pci_devices, 99) if fleet.free_pci_devices.any() else None
+        return -np.minimum(fleet.free_pci_devices, 99) if np.count_nonzero(fleet.free_pci_devices) else None
 
 
 class RAMStackWeigher(TunableWeigher):

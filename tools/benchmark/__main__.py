@@ -102,8 +102,8 @@ def main():
     parser.add_argument("--hosts", type=int, default=10_000, help="each with ten instances")
     parser.add_argument("--workers", type=int, default=1, help="processes, on each side")
     parser.add_argument("--callers", type=int, default=8, help="threads")
-    parser.add_argument("--calls", type=int, default=1500, help="in each turn")
-    parser.add_argument("--repeats", type=int, default=5, help="turns, on each side")
+    parser.add_argument("--calls", type=int, default=500, help="in each turn")
+    parser.add_argument("--repeats", type=int, default=15, help="turns, on each side")
     parser.add_argument(
         "--notifications", choices=("unversioned", "both"), default="unversioned", help="formats"
     )
