@@ -26,7 +26,7 @@ class BatchingTransport(NotificationTransport):  # type: ignore[misc]
     def __init__(self, transport: Any) -> None:
         super().__init__(transport._driver)
         self.held: deque[_Message] = deque()
-        self._is_rabbit = type(self._driver).__name__ == "RabbitDriver"
+        self._is_rabbit = self._driver._url.transport in ("rabbit", "kombu")  # and not kombu+memory
         self._channel: Any = None
 
     def _send_notification(
