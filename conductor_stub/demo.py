@@ -18,6 +18,7 @@ IN_MEMORY: dict[str, dict[str, object]] = {
     "oslo_messaging_notifications": {"transport_url": "kombu+memory://", "driver": "messagingv2"},
     "oslo_messaging_rabbit": {"rabbit_qos_prefetch_count": 0},
     "store": {"url": "memory://demo"},
+    "monitoring": {"bind": ""},
 }
 _NOTIFICATION_SECONDS = 3
 

@@ -42,12 +42,13 @@ class Printer:
         if self._as_json:
             return self._json(notification)
         payload = notification.payload if isinstance(notification.payload, dict) else {}
+        form = " (versioned)" * ("nova_object.data" in payload)
         payload = payload.get("nova_object.data", payload)
         detail = payload.get("reason", "")
         if "duration_ms" in payload and "selections" in payload:
             nodes = [choices[0]["nodename"] for choices in payload["selections"]]
             detail = f"{', '.join(nodes[:5])}{', …' * (len(nodes) > 5)} in {payload['duration_ms']:.1f} ms"
-        line = f"notification {notification.event_type}  {notification.request_id}  {detail}"
+        line = f"notification {notification.event_type}{form}  {notification.request_id}  {detail}"
         return self.note(line.rstrip())
 
     def _json(self, value: object) -> None:

@@ -1,12 +1,13 @@
 """What every command shares: config options, logging and exit statuses."""
 
 import argparse
+import io
 import logging
 import os
 import sys
 from collections.abc import Callable
 
-from oslo_log import log
+from oslo_log import formatters, log
 
 from scheduler_daemon import __version__
 from scheduler_daemon.conf.config import Config
@@ -56,6 +57,8 @@ def log_as_a_service(config: Config, name: str) -> None:
         log.setup(config.oslo, name)
     except (OSError, log.LogConfigError) as error:
         raise InvalidInput(f"Cannot set up logging: {error}") from None
+    # oslo.log would append the error that is being handled, unescaped, to lines that have just stated it.
+    formatters._get_error_summary = lambda record: ""
     logging.getLogger("oslo.messaging._drivers.impl_rabbit").addFilter(_QuorumAdviceOnce())
 
 
@@ -73,6 +76,8 @@ class _QuorumAdviceOnce(logging.Filter):
 
 def log_as_a_tool() -> None:
     """Our own warnings go to standard error; a library's would only repeat the error that follows."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal may lack the characters of names and bars
     logging.basicConfig(level=logging.CRITICAL, format="warning: %(message)s")
     logging.getLogger("scheduler_daemon").setLevel(logging.WARNING)
 

@@ -2,13 +2,10 @@
 
 import argparse
 import sys
-from dataclasses import asdict
 
 import yaml
-from rich.console import Console
-from rich.progress import Progress
 
-from scheduler_daemon.cli.output import print_json, say
+from scheduler_daemon.cli.output import answer, counted, print_json, progress
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.formats.fleet_file import fleet_file_data, read_fleet_file
@@ -17,7 +14,7 @@ from scheduler_daemon.store.connection import Store
 
 
 def add_to(subcommands: Subcommands) -> None:
-    fleet = subcommands.group("fleet", "load, dump or resume the fleet")
+    fleet = subcommands.group("fleet", "load, dump or resume the fleet", "fleet dump > backup.yaml")
     load = fleet.add("load", _load, "check a fleet file and write it to the store", "fleet load fleet.yaml")
     load.add_argument("file", metavar="FILE", help="JSON or YAML; - is standard input")
     fleet.add(
@@ -33,23 +30,17 @@ def add_to(subcommands: Subcommands) -> None:
 
 def _load(arguments: argparse.Namespace, config: Config) -> int:
     snapshot = read_fleet_file(arguments.file)
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
-        task = progress.add_task("Loading nodes", total=len(snapshot.nodes))
-        result = snapshots.load_snapshot(
-            Store(config.settings), snapshot, lambda done: progress.advance(task, done)
-        )
-    if arguments.format == "json":
-        print_json(asdict(result))
-    else:
-        kept = f" {result.left_to_agents} more have live agents, whose reports stand." * bool(
-            result.left_to_agents
-        )
-        say(f"Loaded {result.nodes} nodes and {result.aggregates} aggregates.{kept}")
-    return 0
+    with progress("Loading nodes", len(snapshot.nodes)) as advance:
+        result = snapshots.load_snapshot(Store(config.settings), snapshot, advance)
+    text = f"Loaded {counted(result.nodes, 'node')} and {counted(result.aggregates, 'aggregate')}."
+    if result.left_to_agents:
+        text += f" {result.left_to_agents} more have live agents, whose reports stand."
+    return answer(arguments.format, result, text)
 
 
 def _dump(arguments: argparse.Namespace, config: Config) -> int:
-    data = fleet_file_data(snapshots.read_snapshot(Store(config.settings)))
+    with progress("Reading the fleet"):
+        data = fleet_file_data(snapshots.read_snapshot(Store(config.settings)))
     if arguments.format == "json":
         print_json(data)
     else:
@@ -60,8 +51,5 @@ def _dump(arguments: argparse.Namespace, config: Config) -> int:
 
 def _resume(arguments: argparse.Namespace, config: Config) -> int:
     had_stopped = snapshots.resume(Store(config.settings))
-    if arguments.format == "json":
-        print_json({"resumed": had_stopped})
-    else:
-        say("Scheduling goes on." if had_stopped else "Scheduling had not stopped.")
-    return 0
+    text = "Scheduling goes on." if had_stopped else "Scheduling had not stopped."
+    return answer(arguments.format, {"resumed": had_stopped}, text)

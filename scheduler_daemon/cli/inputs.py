@@ -3,7 +3,8 @@
 import argparse
 import re
 
-from scheduler_daemon.cli.output import warn
+from scheduler_daemon.cli.output import progress, warn
+from scheduler_daemon.cli.subcommands import pair_argument
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.policy import Policy, load_policy
 from scheduler_daemon.fleet.offline import OfflineFleet
@@ -33,7 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     small.add_argument("--count", type=int, metavar="N", help="instances")
     small.add_argument("--zone", metavar="ZONE", help="or ZONE:HOST")
     small.add_argument(
-        "--spec", action="append", type=_pair, metavar="KEY=VALUE", help="an extra spec; may be repeated"
+        "--spec",
+        action="append",
+        type=pair_argument,
+        metavar="KEY=VALUE",
+        help="an extra spec; may be repeated",
     )
 
 
@@ -45,13 +50,6 @@ def _size(text: str, unit: str) -> int:
     return int(-(-float(match[1]) * _MEGABYTES[match[2] or unit] // _MEGABYTES[unit]))
 
 
-def _pair(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key and equals):
-        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text!r}")
-    return key, value
-
-
 def read_policy(config: Config) -> Policy:
     policy = load_policy(config.settings)
     for warning in (*config.warnings(), *policy.warnings):
@@ -60,9 +58,10 @@ def read_policy(config: Config) -> Policy:
 
 
 def read_fleet(arguments: argparse.Namespace, config: Config) -> OfflineFleet:
-    return OfflineFleet(
-        read_fleet_file(arguments.fleet) if arguments.fleet else read_snapshot(Store(config.settings))
-    )
+    with progress("Reading the fleet"):
+        return OfflineFleet(
+            read_fleet_file(arguments.fleet) if arguments.fleet else read_snapshot(Store(config.settings))
+        )
 
 
 def read_calls(arguments: argparse.Namespace) -> list[SelectCall]:

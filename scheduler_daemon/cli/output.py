@@ -1,21 +1,32 @@
 """Printing for people and for programs."""
 
 import json
+import os
+import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
-from rich import box
+import msgspec
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.progress import Progress
+from rich.style import Style
 
 from scheduler_daemon.model.text import printable
 
-_UNWRAPPED = 10_000  # the width of a pipe
+_BAR_CELLS = 10
+_MEGABYTES_IN = {"MEMORY_MB": 1, "DISK_GB": 1024}
+
+
+class Coloured(NamedTuple):
+    text: str
+    colour: str
 
 
 def print_json(data: object) -> None:
-    print(json.dumps(data))
+    print(json.dumps(msgspec.to_builtins(data, str_keys=True)))
 
 
 def say(text: str = "") -> None:
@@ -26,15 +37,95 @@ def warn(text: str) -> None:
     print(f"warning: {printable(text)}", file=sys.stderr)
 
 
+def answer(output_format: str, data: object, text: str) -> int:
+    """The end of a command that changes something."""
+    if output_format == "json":
+        print_json(data)
+    else:
+        say(text)
+    return 0
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A heading that starts with > is a column of numbers. Cells are plain text, never markup."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in headings:
-        justify = "right" if heading.startswith(">") else "left"
-        table.add_column(Text(printable(heading.removeprefix(">"))), justify=justify, overflow="fold")  # type: ignore[arg-type]
-    for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    _print_columns(
+        [[each.removeprefix(">") for each in headings], *rows],
+        [each[:1] == ">" for each in headings],
+        ruled=True,
+    )
+
+
+def print_fields(fields: Iterable[tuple[str, object]]) -> None:
+    """Names and values, less those that are empty."""
+    _print_columns([each for each in fields if each[1] not in ("", None)], [False, False], ruled=False)
+
+
+def _print_columns(rows: Sequence[Sequence[object]], to_the_right: list[bool], *, ruled: bool) -> None:
+    # rich's own tables take a minute for 100,000 rows.
+    texts = [
+        [printable(cell.text if isinstance(cell, Coloured) else str(cell)) for cell in row] for row in rows
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
+    in_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    for number, (row, line) in enumerate(zip(rows, texts, strict=True)):
+        cells = []
+        for cell, text, width, right in zip(row, line, widths, to_the_right, strict=True):
+            padding = " " * (width - cell_len(text))
+            shown = (
+                Style(color=cell.colour).render(text) if in_colour and isinstance(cell, Coloured) else text
+            )
+            cells.append(padding + shown if right else shown + padding)
+        print("  ".join(cells).rstrip())
+        if ruled and not number:
+            print("─" * min(sum(widths) + 2 * (len(widths) - 1), 120))
+
+
+def amount(resource_class: str, value: float) -> str:
+    if resource_class not in _MEGABYTES_IN:
+        return f"{value:.0f}"
+    size, units = value * _MEGABYTES_IN[resource_class], iter("GTPE")
+    unit = "M"
+    while abs(size) >= 1024 and unit != "E":
+        size, unit = size / 1024, next(units)
+    return f"{size:.1f}".removesuffix(".0") + unit if size else "0"
+
+
+def amounts(resources: dict[str, int]) -> str:
+    names = {"MEMORY_MB": "memory", "DISK_GB": "disk"}
+    ordered = sorted(resources, key=lambda name: (name != "VCPU", name != "MEMORY_MB", name))
+    return ", ".join(f"{amount(name, resources[name])} {names.get(name, name)}" for name in ordered)
+
+
+def usage(resource_class: str, used: int, capacity: int) -> Coloured | str:
+    if not (used or capacity):
+        return "-"
+    share = min(used / capacity, 1) if capacity else 1
+    bar = ("█" * round(share * _BAR_CELLS)).ljust(_BAR_CELLS, "░")
+    colour = "red" if share >= 0.95 else "yellow" if share >= 0.8 else "green"
+    return Coloured(f"{bar} {amount(resource_class, used)}/{amount(resource_class, capacity)}", colour)
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def natural(name: str) -> list[tuple[int, str]]:
+    """A sort key that puts host-2 before host-10."""
+    return [(int(digits or -1), text) for digits, text in re.findall(r"([0-9]+)|([^0-9]+)", name)]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+@contextmanager
+def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """A bar on standard error, if that is a terminal. It yields what advances it."""
+    with Progress(
+        console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
+    ) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.advance(task, done)

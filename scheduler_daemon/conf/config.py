@@ -1,7 +1,7 @@
 """A process's whole configuration, read and checked at once."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,25 @@ from scheduler_daemon.conf.registration import DEFAULT, LIBRARY_DEFAULTS, known_
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.formats import typed
 from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.text import mask_passwords
 
 DEFAULT_FILE = Path("/etc/scheduler-daemon/scheduler-daemon.conf")
 
+_EXPECTED: dict[type, str] = {
+    cfg.IntOpt: "a whole number",
+    cfg.FloatOpt: "a number, as in 1.5",
+    cfg.BoolOpt: "true or false",
+}
+
 Overrides = Mapping[str, Mapping[str, object]]
+
+
+class InvalidOptions(InvalidInput):
+    """`rest` is the config with those options at their defaults."""
+
+    def __init__(self, problems: list[str], rest: "Config") -> None:
+        super().__init__("; ".join(problems))
+        self.problems, self.rest = problems, rest
 
 
 class Config:
@@ -34,6 +49,7 @@ class Config:
     ) -> None:
         self._sources = (list(files), list(dirs), overrides or {})
         self._renamed: list[str] = []
+        self._problems: list[str] = []
         self._entries = self._merge(self._read(*self._sources))
         self.oslo = cfg.ConfigOpts()
         self._copy_into(self.oslo)
@@ -42,6 +58,8 @@ class Config:
         for (section, key), default in LIBRARY_DEFAULTS.items():
             self.oslo.set_default(key, default, None if section == DEFAULT else section)
         self.settings = self._check()
+        if self._problems:
+            raise InvalidOptions(self._problems, self)
 
     def reread(self) -> "Config":
         return Config(*self._sources)
@@ -49,7 +67,17 @@ class Config:
     def warnings(self) -> list[str]:
         """Options under old or unknown names. Ask after plugins have loaded, so that theirs are known."""
         unknown = (entries[-1] for entries in self._entries.values() if entries[-1].option is None)
-        return [*self._renamed, *filter(None, map(names.complaint_about, unknown))]
+        return [*self._renamed, *filter(None, map(names.complaint_about, unknown)), *self._clashes()]
+
+    def _clashes(self) -> Iterator[str]:
+        general, scheduler = self.settings.general, self.settings.scheduler
+        if general.report_interval >= general.service_down_time:
+            yield "[DEFAULT] report_interval is not below service_down_time, so healthy nodes will look down"
+        if scheduler.discover_hosts_in_cells_interval > 0:
+            yield (
+                f"{self._name('scheduler', 'discover_hosts_in_cells_interval')} does nothing here;"
+                " run `nova-manage cell_v2 discover_hosts` from a timer"
+            )
 
     def make_global(self) -> None:
         """Put these values in the global CONF, where plugins written for Nova read their options."""
@@ -119,22 +147,35 @@ class Config:
         }
         paths = data["filter_scheduler"]["available_filters"]
         data["filter_scheduler"]["available_filters"] = re.findall(r"[^,\s]+", ",".join(paths))
-        try:
-            return typed.parse(data, Settings)
-        except typed.FieldError as error:
-            section, key = map(str, error.place[:2])
-            raise InvalidInput(f"{self._name(section_of(section), key)}: {error.problem}") from None
+        while True:
+            try:
+                return typed.parse(data, Settings)
+            except typed.FieldError as error:
+                section, key = map(str, error.place[:2])
+                self._problems.append(f"{self._name(section_of(section), key)}: {error.problem}")
+                del data[section][key]
 
     def _value(self, section: str, key: str) -> Any:
+        option = known_options()[section][key]
         try:
             return self.oslo[key] if section == DEFAULT else self.oslo[section][key]
         except (cfg.NoSuchOptError, cfg.TemplateSubstitutionError, RecursionError):
             problem = "holds a $ that names no option; write $$ for a dollar sign"
         except (cfg.Error, ValueError) as error:
-            secret = known_options()[section][key].secret
-            problem = "is not valid" if secret else str(error).partition(" is not valid: ")[2]
-        raise InvalidInput(f"{self._name(section, key)}: {problem}")
+            problem = "is not valid" if option.secret else _what_is_wrong(option, error)
+        self._problems.append(f"{self._name(section, key)}: {problem}")
+        default = LIBRARY_DEFAULTS.get((section, key), option.default)
+        self.oslo.set_override(key, default, None if section == DEFAULT else section)
+        return default
 
     def _name(self, section: str, key: str) -> str:
         entries = self._entries.get((section, key))
         return str(entries[-1]) if entries else f"[{section}] {key}"
+
+
+def _what_is_wrong(option: cfg.Opt, error: Exception) -> str:
+    detail = str(error).partition(" is not valid: ")[2]
+    expected = _EXPECTED.get(type(option))
+    if expected and (value := re.search(r"(?:literal.*:|to float:|boolean value) ('.*')", detail)):
+        return f"expected {expected}, got {mask_passwords(value[1])}"
+    return mask_passwords(detail)

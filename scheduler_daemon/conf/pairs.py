@@ -1,8 +1,10 @@
-"""Options whose items are NAME=NUMBER."""
+"""Options whose items have two parts: NAME=NUMBER, or HOST:PORT."""
 
 import math
+import re
 
 from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.text import mask_passwords
 
 
 def parse_pairs(option: str, items: list[str]) -> list[tuple[str, float]]:
@@ -17,3 +19,12 @@ def parse_pairs(option: str, items: list[str]) -> list[tuple[str, float]]:
             raise InvalidInput(f"{option}: expected NAME=NUMBER, got {item!r}")
         pairs.append((name.strip(), number))
     return pairs
+
+
+def parse_address(option: str, text: str, default_port: int | None = None) -> tuple[str, int]:
+    """HOST:PORT, with an IPv6 address in brackets."""
+    match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:\[\]/@\s]*))(?::([0-9]{1,5}))?", text)
+    port = match and int(match[3] or default_port or 0)
+    if not (match and port and port < 65536):
+        raise InvalidInput(f"{option}: expected HOST:PORT, got {mask_passwords(text)!r}")
+    return match[1] or match[2], port

@@ -174,6 +174,18 @@ class Store(Struct, frozen=True):
             "Redis: redis://, rediss:// or unix://. memory://NAME keeps nothing, and needs the demo extra."
         ),
     ] = "redis://127.0.0.1:6379/0"
+    username: Annotated[str, _help("The Redis user, unless the URL names one.")] = ""
+    password: Annotated[str, _help("Its password, unless the URL holds one. Write $$ for a $.")] = ""
+    tls_ca_file: Annotated[str, _help("With rediss://: the CAs to trust, besides the system's.")] = ""
+    tls_cert_file: Annotated[str, _help("With rediss://: this client's certificate.")] = ""
+    tls_key_file: Annotated[str, _help("Its key, unless that file holds it.")] = ""
+    sentinels: Annotated[
+        list[Name],
+        _help("HOST:PORT of each Sentinel. They name the primary, in place of the URL's host and port."),
+    ] = []
+    sentinel_primary: Annotated[Name, _help("The name under which they monitor it.")] = "scheduler"
+    sentinel_username: Annotated[str, _help("The user at the Sentinels.")] = ""
+    sentinel_password: Annotated[str, _help("The password at the Sentinels.")] = ""
     key_prefix: Annotated[
         Name, _help("Deployments with different prefixes share a Redis without meeting.")
     ] = "scheduler"
@@ -182,6 +194,15 @@ class Store(Struct, frozen=True):
         Positive, _help("Changes kept for workers; one that is further behind reloads.")
     ] = 20_000
     recovery_time: Annotated[Seconds, _help("Seconds that agents get to report into an empty store.")] = 30
+    history_size: Annotated[
+        Amount, _help("Instances whose decisions `schedctl why` can show; 0 keeps none.")
+    ] = 10_000
+
+
+class Monitoring(Struct, frozen=True):
+    bind: Annotated[
+        str, _help("HOST:PORT for /metrics and /healthz, which have no access control. Unset is off.")
+    ] = ""
 
 
 class Agent(Struct, frozen=True):
@@ -211,4 +232,5 @@ class Settings(Struct, frozen=True):
     metrics: Metrics = field(default_factory=Metrics)
     notifications: Notifications = field(default_factory=Notifications)
     store: Store = field(default_factory=Store)
+    monitoring: Monitoring = field(default_factory=Monitoring)
     agent: Agent = field(default_factory=Agent)

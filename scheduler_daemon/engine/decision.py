@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
 from scheduler_daemon.engine.blame import blaming
 from scheduler_daemon.engine.drivers import HostManager
-from scheduler_daemon.engine.explanation import Explanation, explain, no_valid_host
+from scheduler_daemon.engine.explanation import Explanation, explain, grounds, no_valid_host
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.engine.ranking import Ranking
 from scheduler_daemon.engine.shortlist import Funnel, Shortlist, keep_all
@@ -20,6 +21,7 @@ from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.formats.wire_selections import LIMIT_NAMES
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import NoValidHost
+from scheduler_daemon.model.history import Grounds
 from scheduler_daemon.model.ledger import Claim, GroupGuard, Placement, Plan, Whereabouts
 from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.request import SelectCall
@@ -40,6 +42,7 @@ class Circumstances:
     running: Mapping[str, str] = field(default_factory=dict)  # instances that need no claim any more
     only_node: str | None = None
     explain: bool = False
+    keep_grounds: bool = False
 
 
 @dataclass
@@ -50,6 +53,8 @@ class Decision:
     failure: NoValidHost | None = None
     explanation: Explanation | None = None  # of the first instance
     failure_explanation: Explanation | None = None  # of the instance that found no room
+    grounds: dict[str, Grounds] = field(default_factory=dict)  # by instance
+    attempts: int = 1
 
 
 def decide(policy: Policy, table: FleetTable, call: SelectCall, circumstances: Circumstances) -> Decision:
@@ -101,7 +106,7 @@ class _Planner:
         self._ranked: Ranking
 
     def run(self) -> Decision:
-        decision, hosts = Decision(self._demand.resources), None
+        decision, hosts = Decision(self._demand.resources, attempts=self._given.refusals + 1), None
         placements = [
             Placement(node, self._instance(uuid), renews=True) for uuid, node in self._given.renewing.items()
         ]
@@ -116,8 +121,12 @@ class _Planner:
                         decision.explanation if is_first else explain(self._funnel, hosts, truth)
                     )
                 decision.failure = no_valid_host(self._funnel, self._request, len(self._call.instances))
+                if self._given.keep_grounds:
+                    decision.grounds = dict.fromkeys(self._unplaced, grounds(self._funnel, hosts, None))
                 return decision
             placements.append(self._place(uuid, hosts))
+            if self._given.keep_grounds:
+                decision.grounds[uuid] = grounds(self._funnel, hosts, self._table.row_of[self._nodes[uuid]])
         decision.selections = self._selections(hosts)
         if self._call.claims and placements:
             version = self._table.aggregates_version
@@ -168,7 +177,10 @@ class _Planner:
         if not group or group.policy.startswith("soft-") or self._call.spec.skips_filters:
             return None
         most = group.most_on_a_host if group.policy == "anti-affinity" else None
-        return GroupGuard(uuid=group.uuid, members=group.members, hosts=group.hosts, most=most)
+        policy = msgspec.json.encode(
+            {"uuid": group.uuid, "policy": group.policy, "rules": group.rules}
+        ).decode()
+        return GroupGuard(uuid=group.uuid, members=group.members, hosts=group.hosts, most=most, policy=policy)
 
     def _selections(self, hosts: Shortlist | None) -> list[list[Selection]]:
         instances, table = self._call.instances, self._table

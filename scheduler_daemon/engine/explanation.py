@@ -12,6 +12,7 @@ from scheduler_daemon.fleet.distinct import Column
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
 from scheduler_daemon.model.errors import NoValidHost
+from scheduler_daemon.model.history import Grounds
 from scheduler_daemon.model.text import printable
 
 GENERIC_FAILURE = "No valid host was found. There are not enough hosts available."
@@ -98,3 +99,17 @@ def _shortfall(fleet: Fleet, request: Request) -> Column:
     for name, asked in request.demand.resources.items():
         total += (1 - (fleet.pool(name).limit - fleet.pool(name).used) / asked).clip(0, 1)
     return total
+
+
+def grounds(funnel: Funnel, hosts: Shortlist, row: int | None) -> Grounds:
+    """Cheap enough to record for every instance, unlike a whole explanation."""
+    left = len(funnel.left)
+    stages = [("", left)]
+    for name, step in funnel.steps.items():
+        if step.offered is not None and step.passes is not None:
+            left = min(left, int(np.count_nonzero(step.offered & step.passes)))
+            stages.append((name, left))
+    if row is None:
+        return Grounds(stages)
+    index = hosts.rows.searchsorted(row)
+    return Grounds(stages, {name: round(each.item(index), 4) + 0.0 for name, each in hosts.scores.items()})

@@ -79,6 +79,8 @@ class NovaSpec(MutableMapping[str, Any]):
         return name in self._fields
 
     def __contains__(self, name: object) -> bool:
+        if name == "retry":  # the older form had this key only when there was one
+            return self._spec.retry is not None
         return name in self._fields or name in self._older_form
 
     def __getitem__(self, name: str) -> Any:
@@ -106,7 +108,8 @@ class NovaSpec(MutableMapping[str, Any]):
 
     def to_legacy_request_spec_dict(self) -> dict[str, Any]:
         older = copy.deepcopy(unversioned_spec(self._spec))
-        older["instance_properties"]["uuid"] = self._fields.instance_uuid
+        older["instance_properties"] |= {"uuid": self._fields.instance_uuid, "metadata": {}}
+        older["instance_uuids"] = [self._fields.instance_uuid]
         return older
 
     def to_legacy_filter_properties_dict(self) -> dict[str, Any]:
@@ -118,6 +121,7 @@ class NovaSpec(MutableMapping[str, Any]):
         older_spec["instance_type"] = Fields(older_spec["instance_type"])
         form = {
             "context": self.context,
+            "config_options": {},
             "request_spec": older_spec,
             "instance_type": older_spec["instance_type"],
             "project_id": spec.project_id,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from scheduler_daemon.engine.nova_spec import NovaSpec
-from scheduler_daemon.filters.base import PluginFilter
+from scheduler_daemon.filters.base import BaseHostFilter, PluginFilter
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet, own_fleet
@@ -15,6 +15,12 @@ from scheduler_daemon.weights.base import WeighedHost
 
 
 class PerHostFilter(PluginFilter):
+    @property
+    def compares_hosts(self) -> bool:
+        """Whether it has a `filter_all` of its own. Nova's base class only calls `host_passes` there."""
+        method = getattr(type(self._plugin), "filter_all", BaseHostFilter.filter_all)
+        return method is not BaseHostFilter.filter_all and method.__module__ != "nova.filters"
+
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         own = own_fleet(fleet, self)
         return self.passes_among(fleet, request, [HostState(own, row) for row in range(len(fleet))])
@@ -42,16 +48,16 @@ class PerHostWeigher:
     def bounds(self) -> tuple[float | None, float | None]:
         return getattr(self._plugin, "minval", None), getattr(self._plugin, "maxval", None)
 
-    def weigh(self, request: Request, hosts: list[HostState]) -> tuple[Column, Column | None]:
+    def weigh(self, request: Request, hosts: list[HostState], so_far: Column) -> tuple[Column, Column | None]:
         """Each host's value and multiplier. Without multipliers, the values are final scores."""
-        spec, weighed = NovaSpec(request), [WeighedHost(host) for host in hosts]
+        spec, weighed = NovaSpec(request), list(map(WeighedHost, hosts, so_far.tolist()))
         if not hasattr(self._plugin, "weigh_objects"):
             values = [float(self._plugin._weigh_object(host, spec)) for host in hosts]
             return np.clip(values, *self.bounds), self._multipliers(hosts)
         handed = list(weighed)
         if (returned := self._plugin.weigh_objects(handed, spec)) is None:
             # The oldest form adds to each weight itself.
-            return np.array([host.weight for host in weighed], float), None
+            return np.array([host.weight for host in weighed], float) - so_far, None
         values = [float(value) for value in returned]
         if not len(values) == len(handed) == len(hosts):
             raise ValueError(f"weigh_objects gave {len(values)} weights for {len(hosts)} hosts")

@@ -27,6 +27,12 @@ _WEIGHER_METHODS = ("_weigh_object", "weigh_objects")
 _MULTIPLIERS = ("weight_multiplier", "_weight_multiplier")
 
 
+class InvalidPolicy(InvalidInput):
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("; ".join(problems))
+        self.problems = problems
+
+
 class Policy:
     """It never changes: a reload makes a new one, so a request sees one policy throughout."""
 
@@ -38,9 +44,12 @@ class Policy:
         self.demands = Demands(options)
         decisive = (options, settings.filter_scheduler, settings.metrics)
         self.version = hashlib.sha256(msgspec.json.encode(decisive)).hexdigest()[:12]
+        self._problems: list[str] = []
         driver = self._one_class("driver", catalog.DRIVERS, Driver)
         manager = self._one_class("host_manager", catalog.HOST_MANAGERS, HostManager)
         hard, enabled, weighers = self._hard_rule_classes(), self._filter_classes(), self._weigher_classes()
+        if self._problems:
+            raise InvalidPolicy(self._problems)
         self.warnings = [
             f"Nova has removed {kind.__name__}; it still works here"
             for kind in enabled
@@ -60,9 +69,7 @@ class Policy:
         self.hard_rules: list[Filter] = [kind(settings) for kind in hard]
         self.group_rules: list[Filter] = [kind(settings) for kind in _GROUP_RULES]
         # Sorted, so that the order in the config cannot change which rule is blamed.
-        self.filters: list[Filter] = sorted(
-            map(self._make, enabled), key=lambda rule: (isinstance(rule, PerHostFilter), rule.name)
-        )
+        self.filters: list[Filter] = sorted(map(self._make, enabled), key=_running_order)
         self.ratio_keys: dict[str, str] = {}
         for kind in sorted(enabled, key=_path):
             self.ratio_keys |= kind.ratio_keys if issubclass(kind, Filter) else {}
@@ -90,23 +97,33 @@ class Policy:
         loader = Loader(
             "[filter_scheduler] available_filters", group, catalog.FILTERS, is_filter, _ALL_FILTERS
         )
-        available = {kind.__name__: kind for kind in _load_all(loader, options.available_filters)}
+        available = {kind.__name__: kind for kind in self._load_all(loader, options.available_filters)}
         loader = Loader("[filter_scheduler] enabled_filters", group, catalog.FILTERS | available, is_filter)
-        return _load_all(loader, options.enabled_filters)
+        return self._load_all(loader, options.enabled_filters)
 
     def _weigher_classes(self) -> list[Any]:
         is_weigher = _is_a(Weigher, *_WEIGHER_METHODS)
         collections = {"all_weighers": catalog.DEFAULT_WEIGHERS}
         option, group = "[filter_scheduler] weight_classes", "scheduler_daemon.weighers"
         loader = Loader(option, group, catalog.WEIGHERS, is_weigher, collections)
-        return _load_all(loader, self.settings.filter_scheduler.weight_classes)
+        return self._load_all(loader, self.settings.filter_scheduler.weight_classes)
 
     def _one_class(self, option: str, known: dict[str, Any], base: type) -> Any:
         loader = Loader(f"[scheduler] {option}", f"scheduler_daemon.{option}s", known, _is_a(base))
         name = getattr(self.settings.scheduler, option)
-        if len(classes := loader.classes(name)) != 1:
-            raise loader.error(name, "must name one class")
-        return classes[0]
+        known_problems = len(self._problems)
+        if len(classes := self._load_all(loader, [name])) != 1 and len(self._problems) == known_problems:
+            self._problems.append(str(loader.error(name, "must name one class")))
+        return next(iter(classes), None)
+
+    def _load_all(self, loader: Loader, names: Iterable[str]) -> list[Any]:
+        classes = []
+        for name in names:
+            try:
+                classes += loader.classes(name)
+            except InvalidInput as error:
+                self._problems.append(str(error))
+        return list(dict.fromkeys(classes))
 
     def _make(self, kind: Any, *, weighs: bool = False) -> Any:
         try:
@@ -153,6 +170,11 @@ def missing_file_warning(path: str) -> str:
     return f"The policy file {path} does not exist; the config alone is in force"
 
 
+def _running_order(rule: Filter) -> tuple[int, str]:
+    """A filter that compares hosts must see only those that all the others pass."""
+    return (1 + rule.compares_hosts if isinstance(rule, PerHostFilter) else 0), rule.name
+
+
 def _path(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
@@ -177,7 +199,3 @@ def _check_form(kind: type, weighs: bool) -> None:
 
 def _is_a(base: type, *methods: str) -> Callable[[type], bool]:
     return lambda kind: issubclass(kind, base) or any(hasattr(kind, method) for method in methods)
-
-
-def _load_all(loader: Loader, names: Iterable[str]) -> list[Any]:
-    return list(dict.fromkeys(kind for name in names for kind in loader.classes(name)))

@@ -178,7 +178,9 @@ class Shortlist:
 
     def _weigh(self, weigher: Weigher | PerHostWeigher) -> None:
         if isinstance(weigher, PerHostWeigher):
-            values, multipliers = weigher.weigh(self.request, self._hosts_in(own_fleet(self.fleet, weigher)))
+            values, multipliers = weigher.weigh(
+                self.request, self._hosts_in(own_fleet(self.fleet, weigher)), self.totals()
+            )
             scores = values if multipliers is None else _scaled(values, *weigher.bounds, multipliers)
             self.add_score(weigher.name, scores)
             return

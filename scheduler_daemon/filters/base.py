@@ -88,7 +88,10 @@ class BaseHostFilter:
         raise NotImplementedError("define host_passes or filter_all")
 
     def filter_all(self, filter_obj_list: Iterable[HostState], spec_obj: Any) -> Iterable[HostState] | None:
-        return [host for host in filter_obj_list if self.host_passes(host, spec_obj)]
+        return [host for host in filter_obj_list if self._filter_one(host, spec_obj)]
+
+    def _filter_one(self, obj: HostState, spec_obj: Any) -> bool:
+        return self.host_passes(obj, spec_obj)
 
     def run_filter_for_index(self, index: int) -> bool:
         """Whether to run for a request's instance of this number, counted from 0."""

@@ -30,6 +30,7 @@ _COLUMN_TYPES: dict[str, Any] = {
     "free_pci_devices": np.int64,
 }
 _NO_DISK_LIMIT = 2**40
+_COMMON_CLASSES = ("VCPU", "MEMORY_MB", "DISK_GB")
 
 
 class Capabilities(Struct, frozen=True):
@@ -46,6 +47,8 @@ class _Record(Struct, gc=False):
     host: str = ""
     uuid: str = ""
     shape: str = ""
+    agent: bool = False
+    reason: str = ""
     facts: bytes = b""
     instances: bytes = b"[]"
 
@@ -97,6 +100,18 @@ class FleetTable:
 
     def used(self, pool: str) -> Column:
         return self._view("used", self._used, pool, 0)
+
+    def pools_in_use(self) -> list[str]:
+        return sorted(self._used.keys() - {INSTANCE_POOL})
+
+    def resource_classes(self) -> list[str]:
+        """Those that some node has, the three common ones first."""
+        present = (
+            self.inventories.values[code]
+            for code in np.bincount(self.inventories.codes).nonzero()[0].tolist()
+        )
+        names = {name for inventory in present for name in inventory}
+        return [*(name for name in _COMMON_CLASSES if name in names), *sorted(names - {*_COMMON_CLASSES})]
 
     def metric(self, name: str) -> Column:
         return self._view("metric", self._metrics, name, np.nan)
@@ -215,13 +230,18 @@ class FleetTable:
     def put_state(self, name: str, state: NodeState) -> None:
         if (row := self.row_of.get(name)) is None:
             return
-        self.records[row].shape = state.shape
+        record = self.records[row]
+        record.shape, record.agent, record.reason = state.shape, state.agent, state.reason
         for column in ("up", "disabled", "forced_down", "claims"):
             self._columns[column][row] = getattr(state, column)
         self._put_amounts(self._reported, row, state.reported, 0)
         self._put_amounts(self._pending, row, state.pending, 0)
         used = {pool: amount + state.reported.get(pool, 0) for pool, amount in state.pending.items()}
         self._put_amounts(self._used, row, state.reported | used, 0)
+
+    def mark_down(self, name: str) -> None:
+        if name in self.row_of:
+            self._columns["up"][self.row_of[name]] = False
 
     def put_claim(self, uuid: str, claim: Claim | None) -> None:
         """Record a claim, or its end. The node's totals come with its state."""

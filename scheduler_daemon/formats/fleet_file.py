@@ -9,8 +9,9 @@ from msgspec import Meta, Struct
 
 from scheduler_daemon.formats.documents import read_document
 from scheduler_daemon.formats.typed import FieldError, Place
-from scheduler_daemon.model.fields import MAX_INSTANCES
+from scheduler_daemon.model.fields import MAX_INSTANCES, Label
 from scheduler_daemon.model.node import Aggregate, Instance, Node
+from scheduler_daemon.model.request import HardPolicy
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
 
 FORMAT = 1
@@ -31,6 +32,7 @@ class _Host(Node, frozen=True, kw_only=True):
     instances: Annotated[list[_ListedInstance], Meta(max_length=MAX_INSTANCES)] = []  # type: ignore[assignment]  # noqa: RUF012
     count: _Count | None = None
     disabled: bool = False
+    disabled_reason: Label = ""
     forced_down: bool = False
     agent: bool = False
     down: bool = False
@@ -42,6 +44,7 @@ class _Host(Node, frozen=True, kw_only=True):
 class _FleetFile(Struct):
     format: _Format = FORMAT
     aggregates: list[Aggregate] = []
+    groups: list[HardPolicy] = []
     hosts: list[_Host] = []
 
 
@@ -56,6 +59,8 @@ def read_fleet_file(path: str | Path) -> FleetSnapshot:
         for index, aggregate in enumerate(file.aggregates):
             _note(seen, ("aggregates", index), "aggregate", aggregate.name)
             _note(seen, ("aggregates", index), "aggregate uuid", aggregate.uuid)
+        for index, group in enumerate(file.groups):
+            _note(seen, ("groups", index), "group", group.uuid)
         nodes = []
         for index, host in enumerate(file.hosts):
             for entry in _expand(host, ("hosts", index)):
@@ -64,7 +69,7 @@ def read_fleet_file(path: str | Path) -> FleetSnapshot:
                 for instance in entry.pending:
                     _note(seen, ("hosts", index), "pending instance", instance.uuid)
                 nodes.append(entry)
-    return FleetSnapshot(nodes, file.aggregates)
+    return FleetSnapshot(nodes, file.aggregates, file.groups)
 
 
 def _note(seen: dict[tuple[str, str], Place], place: Place, what: str, value: str) -> None:
@@ -92,7 +97,9 @@ def _expand(host: _Host, place: Place) -> Iterator[NodeEntry]:
             node = Node(**values)
         except ValueError as error:
             raise FieldError((*place, "instances"), str(error)) from None
-        yield NodeEntry(node, pending, host.disabled, host.forced_down, host.agent, host.down)
+        yield NodeEntry(
+            node, pending, host.disabled, host.forced_down, host.agent, host.down, host.disabled_reason
+        )
 
 
 def fleet_file_data(snapshot: FleetSnapshot) -> dict[str, Any]:
@@ -103,14 +110,15 @@ def fleet_file_data(snapshot: FleetSnapshot) -> dict[str, Any]:
             {"name": item.name, "uuid": item.uuid, "metadata": item.metadata, "hosts": list(item.hosts)}
             for item in snapshot.aggregates
         ],
-        "hosts": [_host_data(entry) for entry in snapshot.nodes],
+        **({"groups": msgspec.to_builtins(snapshot.groups)} if snapshot.groups else {}),
+        "hosts": [host_data(entry) for entry in snapshot.nodes],
     }
 
 
-def _host_data(entry: NodeEntry) -> dict[str, Any]:
+def host_data(entry: NodeEntry) -> dict[str, Any]:
     data: dict[str, Any] = msgspec.to_builtins(entry.report, str_keys=True)
     pending = [{**msgspec.to_builtins(instance), "pending": True} for instance in entry.pending]
     instances = [*data.pop("instances", []), *pending]
-    marks = {name: True for name in ("agent", "down") if getattr(entry, name)}
+    marks = {name: value for name in ("disabled_reason", "agent", "down") if (value := getattr(entry, name))}
     flags = {"disabled": entry.disabled, "forced_down": entry.forced_down, **marks}
     return {**data, "cell": entry.report.cell, **flags, "instances": instances}

@@ -1,7 +1,7 @@
 """Sending notifications in batches. Like hooks.py, this reaches into oslo.messaging's private parts."""
 
 from collections import deque
-from itertools import takewhile
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import amqp
@@ -21,63 +21,81 @@ class _Message(NamedTuple):
 
 
 class BatchingTransport(NotificationTransport):  # type: ignore[misc]
-    """Holds what a Notifier sends until `flush`, which waits for the broker once, not for each message."""
+    """Holds what a Notifier sends until `flush`, which waits for the broker once for each topic."""
 
-    def __init__(self, transport: Any) -> None:
+    def __init__(self, transport: Any, on_drop: Callable[[int, str], None]) -> None:
         super().__init__(transport._driver)
-        self.held: deque[_Message] = deque()
+        self._on_drop = on_drop
+        self._held: dict[tuple[str, str], deque[_Message]] = {}  # by exchange and topic
         self._is_rabbit = self._driver._url.transport in ("rabbit", "kombu")  # and not kombu+memory
         self._channel: Any = None
+        self._returned = 0
+
+    @property
+    def backlog(self) -> int:
+        return sum(map(len, list(self._held.values())))
 
     def _send_notification(
         self, target: Any, ctxt: dict[str, Any], message: dict[str, Any], version: float, retry: object = None
     ) -> None:
-        self.held.append(_Message(target, ctxt, message, version))
+        route = (self._driver._get_exchange(target), target.topic)
+        self._held.setdefault(route, deque()).append(_Message(target, ctxt, message, version))
 
-    def flush(self) -> int:
-        """Waits while the broker is away. Returns how many messages it may not have taken."""
-        unsure = 0
-        while self.held:
-            unsure += self._send_together() if self._is_rabbit else 0
-            if self.held:
-                # The stock way also connects anew, and declares the topic's queue.
-                target, context, body, version = self.held.popleft()
-                super()._send_notification(target, context, dict(body), version, retry=-1)
-        return unsure
+    def flush(self) -> None:
+        """Waits while the broker is away. A topic that fails costs the others nothing."""
+        for route, messages in self._held.items():
+            try:
+                while messages:
+                    if self._is_rabbit:
+                        self._send_together(route, messages)
+                    if messages:
+                        # The stock way also connects anew, and declares the topic's queue.
+                        target, context, body, version = messages[0]
+                        super()._send_notification(target, context, dict(body), version, retry=-1)
+                        messages.popleft()
+            except Exception as error:
+                self._on_drop(len(messages), f"{route[1]}: {type(error).__name__}: {error}")
+                messages.clear()
 
-    def _send_together(self) -> int:
-        """One transaction, for as many messages as have queues that the connection has declared."""
+    def _send_together(self, route: tuple[str, str], messages: deque[_Message]) -> None:
+        """One transaction. It leaves the messages only if the broker surely has none of them."""
         with self._driver._get_connection() as pooled, pooled.connection._connection_lock:
             link, committing = pooled.connection, False
-            ready = list(takewhile(lambda each: self._route(each) in link._declared_queues, self.held))
-            if link.kombu_compression or not ready:
-                return 0
+            if link.kombu_compression or route not in link._declared_queues:
+                return
             try:
-                channel = self._channel_beside(link.channel)
-                for message in ready:
-                    channel._basic_publish(_packed(message), *self._route(message))
-                committing = True  # from here on, sending them again could deliver them twice
-                for _ in ready:
-                    self.held.popleft()
+                channel, self._returned = self._channel_beside(link.channel), 0
+                for message in messages:
+                    channel._basic_publish(_packed(message), *route, mandatory=True)
+                committing = True
                 channel.tx_commit()
-            except (OSError, amqp.AMQPError):
+            except (OSError, amqp.AMQPError) as error:
                 self._channel = None
                 link._declared_queues.clear()
                 link._declared_exchanges.clear()
-                return len(ready) if committing else 0
-        return 0
-
-    def _route(self, message: _Message) -> tuple[str, str]:
-        return self._driver._get_exchange(message.target), message.target.topic
+                if committing:
+                    self._on_drop(len(messages), f"{route[1]}: the broker did not confirm them: {error}")
+                    messages.clear()
+                return
+            if self._returned:
+                link._declared_queues.discard(route)  # someone has deleted the queue
+            if self._returned < len(messages):
+                messages.clear()
+                if self._returned:
+                    self._on_drop(self._returned, f"{route[1]}: its queue was deleted")
 
     def _channel_beside(self, stock: Any) -> Any:
         """The stock channel confirms each message, and a channel cannot do both."""
-        if stock.connection is None:
+        if stock is None or stock.connection is None:
             raise amqp.RecoverableConnectionError("the connection is closed")
         if self._channel is None or self._channel.connection is not stock.connection:
             self._channel = stock.connection.channel()
+            self._channel.events["basic_return"].add(self._note_return)
             self._channel.tx_select()
         return self._channel
+
+    def _note_return(self, *details: object) -> None:
+        self._returned += 1
 
 
 def _packed(message: _Message) -> Any:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from typing import Any
 
 from oslo_messaging.rpc.server import RPCServer
@@ -12,12 +13,19 @@ MESSAGE_ID = "scheduler_message_id"  # added to a call's context; every worker s
 
 _IN_ORDER = ("update_aggregates", "delete_aggregate")
 _POLL_SECONDS = 0.25
+_STUCK_SECONDS = 30  # with every thread waiting, as they do on a broker that blocks replies
 
 
 def connect_once(transport: Any) -> None:
     if hasattr(transport._driver, "_get_connection"):
         with transport._driver._get_connection(retry=0):
             pass
+
+
+def kombu_connection(transport: Any) -> Any:
+    """A new connection, with the hosts, credentials and TLS that oslo.messaging has worked out."""
+    with transport._driver._get_connection(retry=0) as pooled:
+        return pooled.connection.connection.clone(heartbeat=0)
 
 
 def poll_often(listener: Any) -> None:
@@ -37,6 +45,9 @@ class PacedServer(RPCServer):  # type: ignore[misc]
     The stock server acknowledges and hoards the whole queue, so a crash loses all that was waiting.
     """
 
+    _saturated_since: float | None = None
+    _connection: Any = None
+
     def _create_listener(self) -> Any:
         listener = super()._create_listener()
         self._spare_threads = threading.Semaphore(self.conf.executor_thread_pool_size - 1)
@@ -52,15 +63,19 @@ class PacedServer(RPCServer):  # type: ignore[misc]
             self._process_incoming(incoming)  # in the pool, a later change could overtake it
             return
         self._work_executor.submit(self._process_incoming, incoming).add_done_callback(self._free_a_thread)
+        self._saturated_since = time.monotonic()
         self._spare_threads.acquire()
+        self._saturated_since = None
 
     def _free_a_thread(self, _: object) -> None:
         self._spare_threads.release()
 
     @property
     def is_consuming(self) -> bool:
-        link = self._connection
-        return self._started and (link is None or bool(link.connection.connected and not link._new_tags))
+        link, since = self._connection, self._saturated_since
+        if not self._started or (since and time.monotonic() - since > _STUCK_SECONDS):
+            return False
+        return link is None or bool(link.connection.connected and link._active_tags and not link._new_tags)
 
     def drain(self) -> None:
         """Stop, and answer every request that has been taken."""

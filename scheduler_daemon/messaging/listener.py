@@ -54,7 +54,7 @@ class NotificationListener:
     def __init__(
         self, config: Config, receive: Callable[[Notification], object], *, pool: str | None = None
     ) -> None:
-        transport.check_broker(config)
+        transport.check_broker(config, for_notifications=True)
         options = config.settings.notifications
         topics = (
             []

@@ -5,9 +5,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import oslo_messaging
 
@@ -18,6 +18,7 @@ from scheduler_daemon.messaging.transport import ContextSerializer, notification
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.request import RequestSpec
 from scheduler_daemon.model.selection import Selection
+from scheduler_daemon.model.text import mask_passwords, printable
 
 LOG = logging.getLogger(__name__)
 
@@ -26,8 +27,7 @@ _LARGEST_BATCH = 100
 _SECONDS_BETWEEN_WARNINGS = 60
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(NamedTuple):
     phase: str  # start, end or error
     context: Context
     spec: RequestSpec | None  # None for a malformed request
@@ -35,7 +35,7 @@ class Event:
     selections: Sequence[Sequence[Selection]] = ()
     duration_ms: float = 0.0
     reason: str = ""
-    rejections: Mapping[str, int] = field(default_factory=dict)
+    rejections: Mapping[str, int] = MappingProxyType({})
 
 
 class Notifications:
@@ -46,7 +46,7 @@ class Notifications:
         self._on_drop = on_drop
         self._next_warning = 0.0
         self._count_lock = threading.Lock()
-        self._transport = BatchingTransport(notification_transport(config))
+        self._transport = BatchingTransport(notification_transport(config), self._drop)
         self._publishers = publishers(config, self._transport)
         self._room = config.settings.notifications.max_backlog
         self._waiting: deque[Event] = deque()
@@ -69,7 +69,7 @@ class Notifications:
         self._thread.join(seconds)
         if self._thread.is_alive():
             self._next_warning = 0
-            self._drop(len(self._waiting) + len(self._transport.held), "the worker is stopping")
+            self._drop(len(self._waiting) + self._transport.backlog, "the worker is stopping")
         else:
             self._transport.cleanup()
 
@@ -79,7 +79,9 @@ class Notifications:
             self._on_drop(count)
             if time.monotonic() >= self._next_warning:
                 self._next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
-                LOG.warning("Dropping notifications, %d so far: %s", self.dropped, why)
+                LOG.warning(
+                    "Dropping notifications, %d so far: %s", self.dropped, printable(mask_passwords(why))
+                )
 
     def _send_all(self) -> None:
         while self._waiting or not self._closing.is_set():
@@ -87,14 +89,12 @@ class Notifications:
             self._closing.wait(_GATHER_SECONDS)
             self._has_work.clear()
             while self._waiting:
-                try:
-                    for _ in range(min(len(self._waiting), _LARGEST_BATCH)):
+                for _ in range(min(len(self._waiting), _LARGEST_BATCH)):
+                    try:
                         self._publish(self._waiting.popleft())
-                    if unsure := self._transport.flush():
-                        self._drop(unsure, "the broker did not confirm them")
-                except Exception as error:
-                    self._drop(1 + len(self._transport.held), f"{type(error).__name__}: {error}")
-                    self._transport.held.clear()
+                    except Exception as error:
+                        self._drop(1, f"{type(error).__name__}: {error}")
+                self._transport.flush()
 
     def _publish(self, event: Event) -> None:
         for notifier, payload_of in self._publishers:

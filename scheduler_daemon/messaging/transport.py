@@ -20,6 +20,7 @@ NOVA_API_VERSION = "4.5"
 NAMESPACE = "scheduler_daemon"
 
 _CONNECT_SECONDS = 8
+_BAD_URL = "transport_url is not valid; expected rabbit://USER:PASSWORD@HOST:PORT/VHOST"
 
 
 class ContextSerializer(oslo_messaging.NoOpSerializer):  # type: ignore[misc]
@@ -41,29 +42,37 @@ def _transport(make: Callable[[Any], Any], config: Config) -> Any:
     try:
         return make(config.oslo)
     except (oslo_messaging.InvalidTransportURL, oslo_messaging.DriverLoadFailure, ValueError):
-        raise InvalidInput(
-            "transport_url is not valid; expected rabbit://USER:PASSWORD@HOST:PORT/VHOST"
-        ) from None
+        raise InvalidInput(_BAD_URL) from None
     except RuntimeError as error:
         raise InvalidInput(f"[oslo_messaging_rabbit]: {error}") from None
 
 
-def broker_address(config: Config) -> str:
-    url = oslo_messaging.TransportURL.parse(config.oslo)
+def broker_address(config: Config, *, for_notifications: bool = False) -> str:
+    own_url = config.oslo.oslo_messaging_notifications.transport_url if for_notifications else None
+    try:
+        url = oslo_messaging.TransportURL.parse(config.oslo, own_url)
+    except (oslo_messaging.InvalidTransportURL, ValueError):
+        raise InvalidInput(_BAD_URL) from None
     return ", ".join(f"{host.hostname}:{host.port or 5672}" for host in url.hosts) or "localhost:5672"
 
 
-def check_broker(config: Config) -> None:
+def check_broker(config: Config, *, for_notifications: bool = False) -> None:
     """Raise SchedulerUnavailable unless the broker takes a connection now."""
-    transport = rpc_transport(config)
+    transport = notification_transport(config) if for_notifications else rpc_transport(config)
+    ask_broker(
+        broker_address(config, for_notifications=for_notifications),
+        _CONNECT_SECONDS,
+        lambda: connect_once(transport),
+    )
+    transport.cleanup()
+
+
+def ask_broker(address: str, seconds: float, question: Callable[[], T]) -> T:
     try:
-        within(_CONNECT_SECONDS, lambda: connect_once(transport))
+        return within(seconds, question)
     except Exception as error:
         problem = mask_passwords(str(error)).rpartition(" tries: ")[2] or "no answer"
-        raise SchedulerUnavailable(
-            f"The broker at {broker_address(config)} is unavailable: {problem}"
-        ) from None
-    transport.cleanup()
+        raise SchedulerUnavailable(f"The broker at {address} is unavailable: {problem}") from None
 
 
 def within(seconds: float, work: Callable[[], T]) -> T:

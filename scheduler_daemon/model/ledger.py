@@ -18,6 +18,7 @@ class NodeState(Struct, frozen=True, kw_only=True):
     agent: bool = False
     disabled: bool = False
     forced_down: bool = False
+    reason: str = ""  # why an operator disabled it
     reported: dict[str, int] = {}
     pending: dict[str, int] = {}  # what claims hold beyond what is reported
     claims: int = 0
@@ -46,6 +47,7 @@ class GroupGuard(Struct, frozen=True, kw_only=True, omit_defaults=True):
     members: list[str] = []
     hosts: list[str] = []
     most: int | None = None
+    policy: str | None = None  # a packed HardPolicy, which the store keeps
 
 
 class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -77,6 +77,17 @@ class GroupRules(Struct, frozen=True, omit_defaults=True):
     max_server_per_host: Positive | None = None
 
 
+class HardPolicy(Struct, frozen=True, omit_defaults=True):
+    """What the store remembers of a group, so that `audit` can check it."""
+
+    uuid: Uuid
+    policy: Literal["affinity", "anti-affinity"]
+    rules: GroupRules = field(default_factory=GroupRules)
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "uuid", self.uuid.lower())
+
+
 class ServerGroup(Struct, frozen=True, kw_only=True):
     """Its members are those listed here, and those claimed or reported under its `uuid`."""
 

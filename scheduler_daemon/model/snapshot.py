@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from scheduler_daemon.model.node import Aggregate, Instance, Node
+from scheduler_daemon.model.request import HardPolicy
 
 
 class NodeEntry(Struct, frozen=True):
@@ -14,8 +15,10 @@ class NodeEntry(Struct, frozen=True):
     forced_down: bool = False
     agent: bool = False
     down: bool = False
+    disabled_reason: str = ""
 
 
 class FleetSnapshot(Struct, frozen=True):
     nodes: list[NodeEntry] = []
     aggregates: list[Aggregate] = []
+    groups: list[HardPolicy] = []

@@ -18,6 +18,7 @@ from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import RequestSuperseded, SchedulerBusy, SchedulerUnavailable
 from scheduler_daemon.model.request import SelectCall
+from scheduler_daemon.monitoring.tally import Tally
 from scheduler_daemon.store import claims
 from scheduler_daemon.store.claims import Claimant, ClaimRefused
 from scheduler_daemon.store.connection import Store
@@ -27,14 +28,27 @@ from scheduler_daemon.store.mirror import Mirror
 _LOOK_AT_REDIS_SECONDS = 0.2
 
 
+class _Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._last = time.perf_counter()
+
+    def end(self, stage: str) -> None:
+        now = time.perf_counter()
+        self.seconds[stage], self._last = now - self._last, now
+
+
 class Claimer:
     """A worker's threads take turns on its one mirror, so they never race each other."""
 
-    def __init__(self, store: Store, current_policy: Callable[[], Policy]) -> None:
+    def __init__(
+        self, store: Store, current_policy: Callable[[], Policy], tally: Tally | None = None
+    ) -> None:
         self.lock = threading.Lock()
+        self._tally = tally or Tally()
         self._store = store
         self._current_policy = current_policy
-        self._reader = FeedReader(store, Mirror)
+        self.reader = FeedReader(store, Mirror)
         self._random = np.random.default_rng()
         self._policy: Policy | None = None
         self._outage: SchedulerUnavailable | None = None
@@ -42,13 +56,13 @@ class Claimer:
 
     @property
     def table(self) -> FleetTable:
-        return self._reader.copy.table
+        return self.reader.copy.table
 
     def keep_up(self) -> None:
         """Between requests, so that leases end on time and no request has much to read."""
         with self.lock, self._watching_redis():
             self._adopt(self._current_policy())
-            self._reader.catch_up()
+            self.reader.catch_up()
 
     def place(
         self,
@@ -67,21 +81,35 @@ class Claimer:
         refusals = itertools.count()
 
         def attempt() -> Decision:
-            with self._turn(deadline), self._watching_redis():
-                self._adopt(policy)
-                found = self._reader.catch_up(
-                    mentioned_instances(call), call.spec.group_uuid, claimant.request
-                )
-                on_current()
-                given = Circumstances(context, found, self._random, next(refusals))
-                if node_uuid:
-                    given = self._on_one_node(policy, call, node_uuid, given)
-                elif call.claims:
-                    given = self._with_earlier_claims(call, claimant, given)
-                decision = decide(policy, self.table, call, given)
-                if decision.plan:
-                    claims.claim(self._store, decision.plan, claimant)
-                return decision
+            clock = _Stopwatch()
+            try:
+                with self._turn(deadline), self._watching_redis():
+                    clock.end("wait")
+                    self._adopt(policy)
+                    found = self.reader.catch_up(
+                        mentioned_instances(call), call.spec.group_uuid, claimant.request
+                    )
+                    clock.end("catch_up")
+                    on_current()
+                    recording = policy.settings.store.history_size > 0
+                    given = Circumstances(
+                        context, found, self._random, next(refusals), keep_grounds=recording
+                    )
+                    if node_uuid:
+                        given = self._on_one_node(policy, call, node_uuid, given)
+                    elif call.claims:
+                        given = self._with_earlier_claims(call, claimant, given)
+                    decision = decide(policy, self.table, call, given)
+                    clock.end("decide")
+                    if decision.plan:
+                        claims.claim(self._store, decision.plan, claimant)
+                        clock.end("claim")
+                    return decision
+            except ClaimRefused:
+                self._tally.add("claim_conflicts")
+                raise
+            finally:
+                self._tally.observe(clock.seconds)
 
         try:
             decision = attempt()  # most need no more, and setting up retries is not free

@@ -2,15 +2,12 @@
 
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from msgspec import structs
 
-from scheduler_daemon.engine.decision import Decision
 from scheduler_daemon.engine.explanation import GENERIC_FAILURE
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.messaging.notifications import Event, Notifications
@@ -25,29 +22,32 @@ from scheduler_daemon.model.errors import (
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import RequestSpec, SelectCall
 from scheduler_daemon.model.selection import Selection
-from scheduler_daemon.model.text import printable
 from scheduler_daemon.service.claimer import Claimer
+from scheduler_daemon.service.journal import Entry, Journal, first_few
 from scheduler_daemon.store import aggregates, claims
 from scheduler_daemon.store.connection import Store
 
 LOG = logging.getLogger(__name__)
 
-_NAMED_IN_A_LOG_LINE = 10
-
 
 class Manager:
     def __init__(
-        self, store: Store, current_policy: Callable[[], Policy], notifications: Notifications
+        self,
+        store: Store,
+        current_policy: Callable[[], Policy],
+        claimer: Claimer,
+        notifications: Notifications,
+        journal: Journal,
     ) -> None:
-        self.claimer = Claimer(store, current_policy)
         self._store = store
         self._current_policy = current_policy
+        self._claimer = claimer
         self._notifications = notifications
+        self._journal = journal
         self._aggregate_changes: deque[Callable[[], None]] = deque()
         self._aggregates_lock = threading.Lock()
 
     def select(self, context: Context, call: SelectCall) -> list[list[Selection]]:
-        started = time.perf_counter()
         start: Event | None = None
 
         def announce() -> Event:
@@ -58,37 +58,22 @@ class Manager:
                 self._notifications.send(start)
             return start
 
-        try:
-            decision = self._place(context, call, on_current=announce)
-            if decision.failure:
-                raise decision.failure
-        except SchedulerError as error:
-            LOG.info("Refused %s: %s", _first_few(call.instances), printable(str(error)))
-            rejections = error.rejections if isinstance(error, NoValidHost) else {}
+        entry = self._place(context, call, on_current=announce)
+        self._journal.note_select(entry)
+        if error := entry.error:
             self._notifications.send(
-                replace(announce(), phase="error", reason=str(error), rejections=rejections)
+                announce()._replace(phase="error", reason=str(error), rejections=entry.rejections)
             )
-            if (
-                isinstance(error, NoValidHost)
-                and not self._current_policy().settings.scheduler.explain_failures
-            ):
-                raise NoValidHost(GENERIC_FAILURE) from None
-            raise
-        duration_ms = round((time.perf_counter() - started) * 1000, 3)
-        placed = [
-            f"{uuid} on {each[0].node}"
-            for uuid, each in zip(call.instances, decision.selections, strict=True)
-        ]
-        LOG.info(
-            "%s %s in %.1f ms", "Placed" if call.claims else "Would place", _first_few(placed), duration_ms
-        )
+            explains = self._current_policy().settings.scheduler.explain_failures
+            raise NoValidHost(GENERIC_FAILURE) if isinstance(error, NoValidHost) and not explains else error
+        selections = entry.decision.selections
         self._notifications.send(
-            replace(announce(), phase="end", selections=decision.selections, duration_ms=duration_ms)
+            announce()._replace(phase="end", selections=selections, duration_ms=entry.duration_ms)
         )
-        return decision.selections
+        return selections
 
     def note_malformed(self, context: Context, error: InvalidRequest) -> None:
-        LOG.warning("Refused a request: %s", printable(str(error)))
+        self._journal.note_malformed(error)
         self._notifications.send(Event("error", context, None, reason=str(error)))
 
     def claim(self, context: Context, spec: RequestSpec, instance_uuid: str, node_uuid: str) -> bool:
@@ -97,18 +82,15 @@ class Manager:
         call = SelectCall(
             structs.replace(spec, instance_uuid=instance_uuid), [instance_uuid], return_alternates=False
         )
-        failure = self._place(context, call, node_uuid).failure
-        LOG.info(
-            "Claim of %s on %s: %s",
-            instance_uuid,
-            node_uuid,
-            f"refused by {', '.join(failure.rejections) or 'no such node'}" if failure else "held",
-        )
-        return failure is None
+        entry = self._place(context, call, node_uuid)
+        if entry.error and not isinstance(entry.error, NoValidHost):
+            raise entry.error
+        self._journal.note_claim(entry, node_uuid)
+        return entry.error is None
 
     def release(self, instance_uuids: list[str]) -> None:
         count = claims.release(self._store, instance_uuids)
-        LOG.info("Released %d claims of %s", count, _first_few(instance_uuids))
+        LOG.info("Released %d claims of %s", count, first_few(instance_uuids))
 
     def change_aggregates(self, changed: list[Aggregate], cast_id: str | None, *, delete: bool) -> None:
         change = aggregates.delete_aggregates if delete else aggregates.put_aggregates
@@ -120,7 +102,7 @@ class Manager:
 
     def keep_up(self) -> None:
         self._write_aggregate_changes()
-        self.claimer.keep_up()
+        self._claimer.keep_up()
 
     def _write_aggregate_changes(self) -> None:
         """Nobody sends a cast twice, so one that Redis missed is kept, and goes before any decision."""
@@ -140,25 +122,21 @@ class Manager:
         call: SelectCall,
         node_uuid: str | None = None,
         on_current: Callable[[], object] = bool,
-    ) -> Decision:
+    ) -> Entry:
+        entry = Entry(context, call, self._current_policy().version)
         try:
             self._write_aggregate_changes()
-            return self.claimer.place(context, call, node_uuid, on_current)
-        except PluginError:
-            LOG.exception("A rule raised")
-            raise
-        except SchedulerError:
-            raise
+            entry.close(self._claimer.place(context, call, node_uuid, on_current))
+        except SchedulerError as error:
+            if isinstance(error, PluginError):
+                LOG.exception("A rule raised")
+            entry.close(error)
         except Exception as error:
             LOG.exception("Unexpected failure")
-            raise SchedulerError(f"The scheduler failed with {type(error).__name__}; see its log") from None
+            entry.close(SchedulerError(f"The scheduler failed with {type(error).__name__}; see its log"))
+        return entry
 
     def _zone_aggregates(self, spec: RequestSpec) -> list[str]:
         zone = None if spec.is_rebuild else spec.availability_zone
-        known = list(self.claimer.table.aggregates.values()) if zone else []
+        known = list(self._claimer.table.aggregates.values()) if zone else []
         return [aggregate.uuid for aggregate in known if aggregate.availability_zone == zone]
-
-
-def _first_few(items: list[str]) -> str:
-    more = len(items) - _NAMED_IN_A_LOG_LINE
-    return printable(", ".join(items[:_NAMED_IN_A_LOG_LINE])) + (f" and {more} more" if more > 0 else "")

@@ -3,6 +3,7 @@
 import logging
 import stat
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from scheduler_daemon.conf.config import Config
@@ -28,6 +29,7 @@ class PolicyKeeper:
         self._file_seen = _stamp(config)
         self._policy, self._document = _load(config)
         self._lock = threading.Lock()
+        self.on_error: Callable[[], object] = bool
 
     def current(self) -> Policy:
         return self._policy
@@ -89,6 +91,7 @@ class PolicyKeeper:
             return _load(config, file_required=self._document is not None)
         except InvalidInput as error:
             policy = Policy(laid_over(config.settings, self._document))
+            self.on_error()
             LOG.error("Keeping the last good policy file: %s", printable(str(error)))
             return policy, self._document
 
@@ -97,6 +100,7 @@ class PolicyKeeper:
         LOG.info("Policy %s is in force", policy.version)
 
     def _keep_last_good(self, error: Exception) -> None:
+        self.on_error()
         unforeseen = not isinstance(error, InvalidInput)
         LOG.error("Keeping policy %s: %s", self._policy.version, printable(str(error)), exc_info=unforeseen)
 
@@ -137,4 +141,5 @@ def _fixed_at_start(config: Config) -> dict[str, object]:
         "[scheduler] workers": settings.scheduler.workers,
         "[notifications]": settings.notifications,
         "[store]": settings.store,
+        "[monitoring] bind": settings.monitoring.bind,
     }

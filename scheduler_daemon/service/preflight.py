@@ -1,24 +1,68 @@
 """What is checked before any worker starts."""
 
 from contextlib import closing
+from typing import NamedTuple
 
 import redis
 
-from scheduler_daemon.conf.config import Config
-from scheduler_daemon.messaging.transport import check_broker
+from scheduler_daemon.conf.config import Config, InvalidOptions
+from scheduler_daemon.conf.pairs import parse_address
+from scheduler_daemon.engine.policy import InvalidPolicy, Policy, load_policy
+from scheduler_daemon.messaging.transport import check_broker, notification_transport, rpc_transport
+from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
+from scheduler_daemon.store.client import is_in_memory
 from scheduler_daemon.store.connection import Store
+
+
+class Review(NamedTuple):
+    policy: Policy | None
+    errors: list[str]
+    warnings: list[str]
+
+
+def review_config(files: list[str], dirs: list[str]) -> Review:
+    """All that is wrong with a config, found without a server."""
+    errors: list[str] = []
+    try:
+        config = Config(files, dirs)
+    except InvalidOptions as error:
+        config, errors = error.rest, error.problems
+    config.make_global()
+    policy = None
+    try:
+        policy = load_policy(config.settings)
+    except InvalidInput as error:
+        errors += error.problems if isinstance(error, InvalidPolicy) else [str(error)]
+    settings = config.settings
+    for check in (
+        lambda: Store(settings),
+        lambda: (rpc_transport(config), notification_transport(config)),
+        lambda: settings.monitoring.bind and parse_address("[monitoring] bind", settings.monitoring.bind),
+    ):
+        try:
+            check()
+        except InvalidInput as error:
+            errors.append(str(error))
+    return Review(policy, errors, [*config.warnings(), *(policy.warnings if policy else ())])
 
 
 def check_servers(config: Config) -> list[str]:
     """Raise unless Redis and the broker can be used. Returns warnings about how Redis is set up."""
     with closing(Store(config.settings)) as store:
         store.run("catch_up", read_only=True)  # refuses a format that is too new
-        warnings = [] if config.settings.store.url.startswith("memory://") else _durability_warnings(store)
+        warnings = durability_warnings(store)
     check_broker(config)
+    if config.oslo.oslo_messaging_notifications.transport_url:
+        try:
+            check_broker(config, for_notifications=True)
+        except SchedulerUnavailable as error:
+            warnings.append(f"Notifications cannot be sent yet: {error}")
     return warnings
 
 
-def _durability_warnings(store: Store) -> list[str]:
+def durability_warnings(store: Store) -> list[str]:
+    if is_in_memory(store.settings.store):
+        return []
     with store.reaching():
         try:
             info = store.redis.info()

@@ -1,23 +1,36 @@
 """One worker: an RPC server, a mirror of the fleet, and the timers that keep both current."""
 
 import logging
+import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 import oslo_messaging
 
+from scheduler_daemon import __version__
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.messaging import transport
 from scheduler_daemon.messaging.endpoints import ClaimsEndpoint, NovaEndpoint
 from scheduler_daemon.messaging.hooks import PacedServer
 from scheduler_daemon.messaging.notifications import Notifications
 from scheduler_daemon.model.errors import SchedulerError
+from scheduler_daemon.model.history import WorkerStatus
+from scheduler_daemon.monitoring.health import StoreState
+from scheduler_daemon.monitoring.server import MonitoringServer
+from scheduler_daemon.monitoring.tally import Tally
+from scheduler_daemon.service.claimer import Claimer
+from scheduler_daemon.service.gauges import Gauges
+from scheduler_daemon.service.journal import Journal
 from scheduler_daemon.service.manager import Manager
 from scheduler_daemon.service.policy_keeper import PolicyKeeper
 from scheduler_daemon.service.preflight import check_servers
 from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.feed import LOST, StoreOnHold
+from scheduler_daemon.store.history import History, announce_worker
 
 LOG = logging.getLogger(__name__)
 
@@ -27,25 +40,38 @@ _FLUSH_SECONDS = 10
 
 
 class Worker:
-    def __init__(self, keeper: PolicyKeeper, on_tick: Callable[[], object] = bool) -> None:
-        """`on_tick` is called about twice a second, for as long as no decision hangs."""
+    def __init__(self, keeper: PolicyKeeper, tally: Tally) -> None:
         config = keeper.config
-        self._keeper, self._on_tick = keeper, on_tick
+        self._keeper, self._tally = keeper, tally
+        keeper.on_error = partial(tally.add, "policy_errors")
+        self._host = config.settings.general.host
+        self._name = f"{self._host}:{os.getpid()}"
         self._store = Store(config.settings)
-        self._notifications = Notifications(config)
-        self._manager = Manager(self._store, keeper.current, self._notifications)
+        self._history = History(self._store)
+        self._notifications = Notifications(config, partial(tally.add, "dropped_notifications", ""))
+        self._claimer = Claimer(self._store, keeper.current, tally)
+        self._gauges = Gauges(self._claimer, keeper.current, tally)
+        journal = Journal(self._name, tally, self._history)
+        self._manager = Manager(self._store, keeper.current, self._claimer, self._notifications, journal)
         self._transport = transport.rpc_transport(config)
         self._server = oslo_messaging.get_rpc_server(
             self._transport,
-            oslo_messaging.Target(topic=transport.TOPIC, server=config.settings.general.host),
+            oslo_messaging.Target(topic=transport.TOPIC, server=self._host),
             [NovaEndpoint(self._manager, self._transport), ClaimsEndpoint(self._manager)],
             server_cls=PacedServer,
         )
         self._stopping = threading.Event()
         self._trouble: str | None = None
+        # Each has a thread, since any of them can be held up by a server that is away.
+        chores = {
+            self._keep_up: TICK_SECONDS,
+            self._look_around: TICK_SECONDS,
+            self._history.write: TICK_SECONDS / 2,
+            self._announce: 2 * TICK_SECONDS,
+        }
         self._timers = [
-            threading.Thread(target=self._repeat, args=(chore,), name=chore.__name__, daemon=True)
-            for chore in (self._keep_up, keeper.check_policy_file)
+            threading.Thread(target=self._repeat, args=item, name=item[0].__name__, daemon=True)
+            for item in chores.items()
         ]
 
     def start(self) -> None:
@@ -56,6 +82,9 @@ class Worker:
         self._server.start()
         while not self._server.is_consuming and not self._stopping.wait(0.01):
             pass
+        with suppress(SchedulerError):
+            self._announce()
+        self._look_around()
 
     def stop(self) -> None:
         """Answer the requests that have been taken, and send their notifications."""
@@ -70,28 +99,54 @@ class Worker:
             transport.within(1, self._transport.cleanup)
         for timer in self._timers:
             if timer.is_alive():
-                timer.join(1)
+                timer.join(0.5)
+        with suppress(SchedulerError, TimeoutError):
+            transport.within(1, self._sign_off)
         self._store.close()
 
     def reload(self) -> None:
-        with self._manager.claimer.lock:
+        with self._claimer.lock:
             self._keeper.reload_config()
 
     def _keep_up(self) -> None:
-        trouble = None
+        trouble, state = None, StoreState.REACHED
         try:
             self._manager.keep_up()
+        except StoreOnHold as error:
+            trouble, state = str(error), StoreState.LOST_DATA if str(error) == LOST else state
         except SchedulerError as error:
-            trouble = str(error)
+            trouble, state = str(error), StoreState.AWAY
         if trouble != self._trouble:
             LOG.log(logging.WARNING if trouble else logging.INFO, "%s", trouble or "The store is in service")
         self._trouble = trouble
-        self._on_tick()
+        self._gauges.update(state)
 
-    def _repeat(self, chore: Callable[[], None]) -> None:
-        while not self._stopping.wait(TICK_SECONDS):
+    def _look_around(self) -> None:
+        self._tally.set("consuming", self._server.is_consuming)
+        self._keeper.check_policy_file()
+
+    def _announce(self) -> None:
+        self._store.follow_primary()
+        status = WorkerStatus(
+            host=self._host,
+            pid=os.getpid(),
+            release=__version__,
+            policy=self._keeper.current().version,
+            consuming=self._server.is_consuming,
+            feed_lag=round(time.monotonic() - self._claimer.reader.caught_up_at, 3),
+        )
+        announce_worker(self._store, self._name, status)
+
+    def _sign_off(self) -> None:
+        self._history.write()
+        announce_worker(self._store, self._name, None)
+
+    def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
+        while not self._stopping.wait(seconds):
             try:
                 chore()
+            except SchedulerError:
+                pass  # Redis is away, which _keep_up reports
             except Exception:
                 LOG.exception("%s failed", chore.__name__)
 
@@ -100,14 +155,17 @@ class Service:
     """The scheduler inside this process, as one worker. It serves from its construction until `close`."""
 
     def __init__(self, config: Config) -> None:
-        keeper = PolicyKeeper(config)
+        keeper, tally, bind = PolicyKeeper(config), Tally(), config.settings.monitoring.bind
         for warning in (*keeper.warnings(), *check_servers(config)):
             LOG.warning("%s", warning)
-        self._worker = Worker(keeper)
+        self._monitoring = MonitoringServer(bind, [tally]) if bind else None
+        self._worker = Worker(keeper, tally)
         self._worker.start()
 
     def close(self) -> None:
         self._worker.stop()
+        if self._monitoring:
+            self._monitoring.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,22 +1,23 @@
 """The connection to Redis, and the scripts that run there."""
 
+import re
 import secrets
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import resources
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 import redis
-from redis.backoff import NoBackoff
 from redis.commands.core import Script
-from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
 
 from scheduler_daemon.conf import settings as options
 from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
 from scheduler_daemon.model.text import mask_passwords
+from scheduler_daemon.store.client import address_of, new_client
 
 FORMAT = 1  # as in common.lua
 
@@ -34,8 +35,8 @@ class Identity(msgspec.Struct):
 class Store:
     def __init__(self, settings: options.Settings) -> None:
         self.settings = settings
-        self.redis = _connect(settings.store)
-        self.address = mask_passwords(settings.store.url)
+        self.redis = new_client(settings.store)
+        self.address = address_of(settings.store)
         self._scripts: dict[str, Script] = {}
         self._known: Identity | None = None
 
@@ -79,7 +80,33 @@ class Store:
                     " the newest that this release reads; upgrade scheduler-daemon"
                 ) from None
             problem = mask_passwords(str(error)).partition(" script: ")[0]
+            if isinstance(error, MasterNotFoundError):
+                problem = "no Sentinel names a primary that is up"  # the library's text lists their options
             raise SchedulerUnavailable(f"Redis at {self.address} is unavailable: {problem}") from None
+
+    def follow_primary(self) -> None:
+        """After a planned failover the old primary takes writes for some seconds, and then loses them."""
+        if isinstance(pool := self.redis.connection_pool, SentinelConnectionPool):
+            with suppress(redis.RedisError):
+                pool.get_master_address()  # type: ignore[no-untyped-call]
+
+    def scan(self, name: str) -> dict[str, bytes]:
+        """One of the hashes, read in pages."""
+        with self.reaching():
+            return {key.decode(): value for key, value in self.redis.hscan_iter(self.key(name), count=1000)}
+
+    def scan_family(self, kind: str, command: str) -> Iterator[tuple[str, Any]]:
+        """Each name that has a key of this kind, with what `command` reads from that key."""
+        prefix = self.key(f"{kind}/")
+        with self.reaching():
+            found = self.redis.scan_iter(re.sub(r"([*?\[\]\\])", r"\\\1", prefix) + "*", count=1000)
+            # A name has its colons escaped, so one that shows belongs to a longer prefix.
+            names = [name for key in found if ":" not in (name := key.decode()[len(prefix) :])]
+            for start in range(0, len(names), 1000):
+                pipeline = self.redis.pipeline(transaction=False)
+                for name in (page := names[start : start + 1000]):
+                    getattr(pipeline, command)(prefix + name)
+                yield from zip(map(unquote, page), pipeline.execute(), strict=True)
 
     def close(self) -> None:
         self.redis.close()
@@ -91,36 +118,3 @@ def _source(script: str) -> str:
     parts = ["common", "ledger", *(["nodes"] if script in _NEEDS_NODES else []), script]
     folder = resources.files(__package__) / "lua"
     return "\n".join((folder / f"{part}.lua").read_text(encoding="utf-8") for part in parts)
-
-
-def _connect(store: options.Store) -> redis.Redis:
-    if store.url.startswith("memory://"):
-        return _in_memory(store.url)
-    try:
-        return redis.Redis.from_url(
-            store.url,
-            protocol=2,
-            socket_timeout=store.timeout,
-            socket_connect_timeout=store.timeout,
-            # One more try covers a connection that died while idle. Callers decide about the rest.
-            retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
-        )
-    except (ValueError, TypeError):
-        raise InvalidInput(
-            "[store] url is not valid; expected redis://HOST:PORT/DB, rediss://… or unix://PATH,"
-            " with any / ? # or @ in a password percent-encoded"
-        ) from None
-
-
-_memory_servers: dict[str, Any] = {}
-_memory_servers_lock = threading.Lock()
-
-
-def _in_memory(url: str) -> redis.Redis:
-    try:
-        import fakeredis
-    except ImportError:
-        raise InvalidInput('a store in memory needs the extra "demo": pip install ".[demo]"') from None
-    with _memory_servers_lock:
-        server = _memory_servers.setdefault(url, fakeredis.FakeServer())
-    return fakeredis.FakeRedis(server=server, protocol=2)

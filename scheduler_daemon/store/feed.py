@@ -1,6 +1,7 @@
 """Keeping a copy of the store's tables current."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -14,11 +15,12 @@ TABLES = ("versions", "aggregates", "nodes", "instances", "states", "claims")
 
 _SCAN_PAGE = 1000
 _MOST_RELOADS = 4
+LOST = (
+    "Redis has lost data that only an operator can put back, such as aggregates. Restore it with"
+    " `schedctl fleet load`, or go on without it with `schedctl fleet resume`"
+)
 _HOLDS = {
-    b"lost": (
-        "Redis has lost data that only an operator can put back, such as aggregates. Restore it with"
-        " `schedctl fleet load`, or go on without it with `schedctl fleet resume`"
-    ),
+    b"lost": LOST,
     b"refilling": "The store is new or has lost its data, and agents have not yet had time to report",
 }
 
@@ -38,9 +40,20 @@ C = TypeVar("C", bound=Copy)
 class FeedReader(Generic[C]):
     """Loads the tables in pages and then replays the feed from before the load, which makes them agree."""
 
-    def __init__(self, store: Store, new_copy: Callable[[], C], *, read_only: bool = False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        new_copy: Callable[[], C],
+        *,
+        read_only: bool = False,
+        tables: Sequence[str] = TABLES,
+    ) -> None:
         self.copy = new_copy()
+        self._tables = tables
         self.reloads = 0
+        self.expired = 0  # leases that its calls have ended
+        self.caught_up_at = time.monotonic()
+        self.hold: str | None = None  # why nothing may be scheduled now
         self._store, self._new_copy, self._read_only = store, new_copy, read_only
         self._seen_id: str | None = None
         self._seen_token: str | None = None
@@ -51,7 +64,7 @@ class FeedReader(Generic[C]):
         """Afterwards the copy holds every write that came before this call."""
         first_reload = self.reloads
         while self.reloads - first_reload <= _MOST_RELOADS:
-            status, *reply = self._store.run_and_remember(
+            expired, status, *reply = self._store.run_and_remember(
                 "catch_up",
                 seen_id=self._seen_id,
                 seen_token=self._seen_token,
@@ -60,13 +73,19 @@ class FeedReader(Generic[C]):
                 group=group,
                 request=request,
             )
+            self.expired += expired
             if status == b"reload":
                 self._reload(reply[0].decode(), reply[1].decode())
                 continue
             self._replay(reply[0])
-            if status in _HOLDS and not self._read_only:
-                raise StoreOnHold(_HOLDS[status])
+            if status == b"full":
+                raise SchedulerUnavailable(
+                    f"Redis at {self._store.address} is unavailable: it refuses writes"
+                )
             if status != b"more":
+                self.caught_up_at, self.hold = time.monotonic(), _HOLDS.get(status)
+                if self.hold and not self._read_only:
+                    raise StoreOnHold(self.hold)
                 return _whereabouts(*reply[1:])
         raise SchedulerUnavailable(
             "The fleet changes faster than it can be loaded; raise [store] feed_length"
@@ -77,7 +96,7 @@ class FeedReader(Generic[C]):
         self._seen_id = self._seen_token = None
         self.copy = self._new_copy()  # the old one goes first, or a reload would need twice the memory
         with self._store.reaching():
-            for table in TABLES:
+            for table in self._tables:
                 for key, value in self._store.redis.hscan_iter(self._store.key(table), count=_SCAN_PAGE):
                     self.copy.apply(table, key.decode(), value)
         self._seen_id, self._seen_token = head_id or None, head_token

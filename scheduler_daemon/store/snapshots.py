@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from msgspec import structs
 
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.fields import derived_uuid
 from scheduler_daemon.model.node import Aggregate
+from scheduler_daemon.model.request import HardPolicy
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
 from scheduler_daemon.store.aggregates import put_aggregates
 from scheduler_daemon.store.connection import Store
@@ -52,7 +54,10 @@ def overdue(store: Store, name: str, seconds: float = 0) -> set[str]:
 
 def read_snapshot(store: Store) -> FleetSnapshot:
     """The fleet as a worker would see it now."""
-    tables = read_tables(store)
+    return snapshot_of(store, read_tables(store))
+
+
+def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]]) -> FleetSnapshot:
     ended, silent = (
         overdue(store, "leases"),
         overdue(store, "beats", store.settings.general.service_down_time),
@@ -66,11 +71,19 @@ def read_snapshot(store: Store) -> FleetSnapshot:
         state = decode_state(tables["states"][name])
         report = unpack_report(tables["nodes"][name], tables["instances"].get(name, b"[]"))
         down = not state.up or name in silent
-        nodes.append(NodeEntry(report, pending[name], state.disabled, state.forced_down, state.agent, down))
+        nodes.append(
+            NodeEntry(
+                report, pending[name], state.disabled, state.forced_down, state.agent, down, state.reason
+            )
+        )
     aggregates = sorted(
         map(decode_aggregate, tables["aggregates"].values()), key=lambda aggregate: aggregate.name
     )
-    return FleetSnapshot(nodes, aggregates)
+    return FleetSnapshot(nodes, aggregates, read_policies(store))
+
+
+def read_policies(store: Store) -> list[HardPolicy]:
+    return [msgspec.json.decode(each, type=HardPolicy) for _, each in sorted(store.scan("policies").items())]
 
 
 @dataclass(frozen=True)
@@ -93,6 +106,7 @@ def load_snapshot(
             "disabled": entry.disabled,
             "forced_down": entry.forced_down,
             "agent": entry.agent or entry.down,
+            "reason": entry.disabled_reason,
         }
         batch.append({"report": pack_report(entry.report), "pending": entry.pending, **flags})
         weight += 3 + len(entry.report.instances) + len(entry.pending)
@@ -100,6 +114,11 @@ def load_snapshot(
             left_to_agents += store.run("load", entries=batch)
             progress(len(batch))
             weight, batch = 0, []
+    for start in range(0, len(snapshot.groups), _BATCH_WEIGHT):
+        groups = snapshot.groups[start : start + _BATCH_WEIGHT]
+        store.run(
+            "load", entries=[], policies={each.uuid: msgspec.json.encode(each).decode() for each in groups}
+        )
     resume(store)
     return LoadResult(len(snapshot.aggregates), len(snapshot.nodes) - left_to_agents, left_to_agents)
 
@@ -109,15 +128,8 @@ def resume(store: Store) -> bool:
     return bool(store.run("vouch"))
 
 
-def _stored(store: Store, name: str) -> dict[str, str]:
-    with store.reaching():
-        return {
-            key.decode(): value.decode() for key, value in store.redis.hscan_iter(store.key(name), count=1000)
-        }
-
-
 def _check_uuids(store: Store, snapshot: FleetSnapshot) -> None:
-    owners = _stored(store, "uuids")
+    owners = {uuid: node.decode() for uuid, node in store.scan("uuids").items()}
     for node in (entry.report for entry in snapshot.nodes):
         if (owner := owners.get(node.uuid, node.node)) != node.node:
             raise InvalidInput(f"The UUID of the node {node.node!r} belongs to {owner!r}; retire that first")
@@ -125,7 +137,7 @@ def _check_uuids(store: Store, snapshot: FleetSnapshot) -> None:
 
 def _with_stored_uuids(store: Store, aggregates: list[Aggregate]) -> list[Aggregate]:
     """An aggregate written without a UUID keeps the one that it has, which requests may name."""
-    uuids = _stored(store, "aggregate_uuids")
+    uuids = {name: uuid.decode() for name, uuid in store.scan("aggregate_uuids").items()}
     return [
         structs.replace(each, uuid=uuids.get(each.name, each.uuid))
         if each.uuid == derived_uuid("aggregate", each.name)

@@ -25,6 +25,35 @@ def seen_by_a_filter(call=None, **sections):
     return seen
 
 
+def test_a_filter_that_compares_hosts_sees_only_those_that_the_others_pass():
+    class OnlyEmptiest(BaseHostFilter):
+        def filter_all(self, hosts, spec):
+            return [
+                max(
+                    (each for each in hosts if self._filter_one(each, spec)),
+                    key=lambda each: each.free_ram_mb,
+                )
+            ]
+
+        def host_passes(self, host_state, spec):
+            return "retry" not in spec
+
+    class Without(BaseHostFilter):
+        def host_passes(self, host_state, spec):
+            return host_state.host != "a"
+
+    assert passed(decide(policy(filters=[OnlyEmptiest, Without]))) == "b"
+
+
+def test_a_weigher_sees_the_earlier_weighers_totals():
+    class Undo(BaseHostWeigher):
+        def weigh_objects(self, weighed, spec):
+            for each in weighed:
+                each.weight = -each.weight
+
+    assert chosen(decide(policy(weighers=["RAMWeigher", Undo]))) == "d"
+
+
 def test_a_host_has_novas_attributes():
     (_, b, *_), _ = seen_by_a_filter()[0]
     assert (b.host, b.nodename, b.hypervisor_hostname) == ("b", "b.example.org", "b.example.org")

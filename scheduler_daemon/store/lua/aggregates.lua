@@ -6,6 +6,10 @@ if call.once and not redis.call('SET', key_for('applied', call.once), 1, 'NX', '
   return 0
 end
 
+if call.version and (redis.call('HGET', key('versions'), 'aggregates') or '') ~= call.version then
+  return 0 -- they have changed since the caller read them
+end
+
 local changed = false
 
 local function delete(uuid)

@@ -3,23 +3,25 @@
 local SWEEP_BATCH = 200
 local FEED_PAGE = 200
 
-local more = false
+local more, expired, is_full = false, 0, false
 if not call.read_only then
-  local ended = redis.call('ZRANGEBYSCORE', key('leases'), '-inf', now, 'LIMIT', 0, SWEEP_BATCH)
-  for _, uuid in ipairs(ended) do
-    redis.call('ZREM', key('leases'), uuid)
-    if drop_claim(uuid) then redis.call('HINCRBY', key('meta'), 'expired', 1) end
-  end
   local silent = redis.call('ZRANGEBYSCORE', key('beats'), '-inf', now - call.down_time, 'LIMIT', 0, SWEEP_BATCH)
-  for _, node in ipairs(silent) do
+  -- A full Redis refuses heartbeats too, so there silence proves nothing. Only a script's first write can tell.
+  is_full = #silent > 0 and type(redis.pcall('HSET', key('meta'), 'swept', now)) == 'table'
+  for _, node in ipairs(is_full and {} or silent) do
     redis.call('ZREM', key('beats'), node)
     if state_of(node) then
       state_of(node).up = false
       note_change(node)
     end
   end
+  local ended = redis.call('ZRANGEBYSCORE', key('leases'), '-inf', now, 'LIMIT', 0, SWEEP_BATCH)
+  for _, uuid in ipairs(ended) do
+    redis.call('ZREM', key('leases'), uuid)
+    if drop_claim(uuid) then expired = expired + 1 end
+  end
   finish()
-  more = #ended == SWEEP_BATCH or #silent == SWEEP_BATCH
+  more = #ended == SWEEP_BATCH or (#silent == SWEEP_BATCH and not is_full)
 end
 
 local entries = {}
@@ -31,13 +33,13 @@ if call.seen_token ~= (meta.token or '') then
     if head and #head == 0 and not call.read_only then
       close_entry() -- the feed was emptied, and a reader needs an entry to hold on to
     end
-    return {identity(), 'reload', meta.head or '', meta.token or ''}
+    return {identity(), expired, 'reload', meta.head or '', meta.token or ''}
   end
   more = more or #entries == FEED_PAGE
   table.remove(entries, 1)
 end
 if more then
-  return {identity(), 'more', entries}
+  return {identity(), expired, 'more', entries}
 end
 
 local members = call.group and redis.call('HKEYS', key_for('group', call.group)) or {}
@@ -52,4 +54,4 @@ local settled = {}
 for _, uuid in ipairs(call.request and redis.call('HKEYS', key_for('settled', call.request)) or {}) do
   settled[#settled + 1] = {uuid, redis.call('HGET', key_for('settled', call.request), uuid)}
 end
-return {identity(), hold() or 'current', entries, reported, members, settled}
+return {identity(), expired, is_full and 'full' or hold() or 'current', entries, reported, members, settled}

@@ -143,5 +143,6 @@ for _, placement in ipairs(plan.placements) do
     put_claim(claim)
   end
 end
+if group and group.uuid and group.policy then note_policy(group.uuid, group.policy) end
 finish()
 return {}

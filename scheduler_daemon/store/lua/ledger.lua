@@ -117,7 +117,15 @@ local function count_member(instance, sign)
     local members = key_for('group', instance.group)
     if redis.call('HINCRBY', members, instance.uuid, sign) <= 0 then
       redis.call('HDEL', members, instance.uuid)
+      if redis.call('EXISTS', members) == 0 then redis.call('HDEL', key('policies'), instance.group) end
     end
+  end
+end
+
+-- For `audit`, a group's hard policy is kept for as long as the group has members.
+local function note_policy(group, packed)
+  if redis.call('EXISTS', key_for('group', group)) == 1 then
+    redis.call('HSET', key('policies'), group, packed)
   end
 end
 

@@ -22,7 +22,7 @@ for _, entry in ipairs(call.entries) do
       note_message(last_message, nil)
     end
   end
-  set_fields(node, {disabled = entry.disabled, forced_down = entry.forced_down})
+  set_fields(node, {disabled = entry.disabled, forced_down = entry.forced_down, reason = entry.reason})
   for _, instance in ipairs(entry.pending) do
     local held, reported = get_json('claims', instance.uuid), report_of(instance.uuid, node)
     if held and held.node == node and same_size(held.instance.resources, instance.resources) then
@@ -35,5 +35,6 @@ for _, entry in ipairs(call.entries) do
     end
   end
 end
+for group, packed in pairs(call.policies or {}) do note_policy(group, packed) end
 finish()
 return left_alone

@@ -68,6 +68,7 @@ end
 local function set_fields(node, fields)
   local state = state_of(node)
   for field, value in pairs(fields) do
+    if field == 'reason' and value == '' then value = nil end
     if state[field] ~= value then
       state[field] = value
       note_change(node)

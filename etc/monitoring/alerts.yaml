@@ -1,0 +1,85 @@
+# Prometheus alert rules. They expect each daemon's /metrics under the job "scheduler-daemon".
+groups:
+  - name: scheduler-daemon
+    rules:
+      - alert: SchedulerDown
+        expr: (sum(scheduler_workers{state="serving"}) or vector(0)) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker can serve requests.
+          description: Run `schedctl status`.
+      - alert: SchedulerDaemonUnreachable
+        expr: up{job="scheduler-daemon"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The daemon at {{ $labels.instance }} does not answer.
+      - alert: SchedulerWorkersFailing
+        expr: scheduler_workers{state="failing"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Workers at {{ $labels.instance }} cannot serve.
+          description: Its log names the cause.
+      - alert: SchedulerRequestsFailing
+        expr: >-
+          sum(rate(scheduler_requests_total{result=~"busy|unavailable|error"}[5m]))
+          / sum(rate(scheduler_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 5% of requests fail for reasons other than room.
+      - alert: SchedulerFindsNoHost
+        expr: >-
+          sum(rate(scheduler_requests_total{result="no_valid_host"}[15m]))
+          / sum(rate(scheduler_requests_total[15m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 10% of requests find no valid host.
+          description: The dashboard shows the rules that reject hosts, and `schedctl why` one instance's fate.
+      - alert: SchedulerSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(scheduler_stage_seconds_bucket{stage="total"}[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The slowest 1% of requests take over a second.
+      - alert: SchedulerFeedLagging
+        expr: scheduler_feed_lag_seconds > 30
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker at {{ $labels.instance }} has not caught up with Redis for 30 seconds.
+      - alert: SchedulerHostsDown
+        expr: max(scheduler_hosts{state="down"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes are down."
+          description: Run `schedctl host list --state down`; disable or retire those that will not return soon.
+      - alert: SchedulerLeasesExpiring
+        expr: sum(increase(scheduler_expired_leases_total[30m])) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: Claims end without their hosts reporting the instances.
+          description: Builds are lost, an agent does not list its instances, or claim_ttl is too short.
+      - alert: SchedulerDropsNotifications
+        expr: increase(scheduler_dropped_notifications_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The daemon at {{ $labels.instance }} gave up notifications.
+      - alert: SchedulerPolicyNotLoaded
+        expr: increase(scheduler_policy_errors_total[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The daemon at {{ $labels.instance }} kept its last good policy.
+          description: Run `schedctl config check`.
+      - alert: SchedulerFleetNearlyFull
+        expr: >-
+          max by (resource_class) (scheduler_resource_used)
+          / max by (resource_class) (scheduler_resource_capacity) > 0.9
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 90% of {{ $labels.resource_class }} is in use.

@@ -1,0 +1,190 @@
+"""`schedctl aggregate`: sets of hosts with metadata, and so zones."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from scheduler_daemon.cli import output
+from scheduler_daemon.cli.live import LiveFleet
+from scheduler_daemon.cli.output import print_json, print_table, say
+from scheduler_daemon.cli.subcommands import Subcommands, pair_argument
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.fleet.census import usage_of
+from scheduler_daemon.formats import typed
+from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.node import Aggregate
+from scheduler_daemon.store.aggregates import delete_aggregates, edit_aggregates, read_aggregates
+from scheduler_daemon.store.connection import Store
+
+Aggregates = dict[str, Aggregate]
+
+
+def add_to(subcommands: Subcommands) -> None:
+    group = subcommands.group("aggregate", "list, show and change aggregates", "aggregate list")
+    listing = group.add("list", _list, "list aggregates", "aggregate list --host compute-1")
+    listing.add_argument("--host", help="only those that list this host")
+    show = group.add("show", _show, "show an aggregate's metadata, hosts and usage", "aggregate show az1")
+    summary = "create an aggregate, or change its metadata"
+    change = group.add("set", _set, summary, "aggregate set az1 availability_zone=az1 --unset ssd")
+    add = group.add("add-host", _add_hosts, "put hosts in an aggregate", "aggregate add-host az1 compute-1")
+    summary = "take hosts out of an aggregate"
+    remove = group.add("remove-host", _remove_hosts, summary, "aggregate remove-host az1 compute-1")
+    delete = group.add("delete", _delete, "delete an aggregate; its hosts stay", "aggregate delete az1")
+    for parser in (show, change, add, remove, delete):
+        parser.add_argument("name", metavar="AGGREGATE", help="its name, or its UUID")
+    change.add_argument("pairs", nargs="*", type=pair_argument, metavar="KEY=VALUE")
+    change.add_argument("--unset", action="append", default=[], metavar="KEY", help="may be repeated")
+    for parser in (add, remove):
+        parser.add_argument("hosts", nargs="+", metavar="HOST")
+
+
+def _find(aggregates: Aggregates, name: str) -> Aggregate | None:
+    return aggregates.get(name) or next(
+        (each for each in aggregates.values() if each.uuid == name.lower()), None
+    )
+
+
+def _named(aggregates: Aggregates, name: str) -> Aggregate:
+    if not (aggregate := _find(aggregates, name)):
+        hint = typed.suggestion(name, aggregates) or "; `aggregate set` creates one"
+        raise InvalidInput(f"There is no aggregate {name!r}{hint}")
+    return aggregate
+
+
+def _data(aggregate: Aggregate) -> dict[str, Any]:
+    return {
+        "name": aggregate.name,
+        "uuid": aggregate.uuid,
+        "metadata": aggregate.metadata,
+        "hosts": aggregate.hosts,
+    }
+
+
+def _metadata(aggregate: Aggregate) -> str:
+    return ", ".join(f"{key}={value}" for key, value in aggregate.metadata.items())
+
+
+def _list(arguments: argparse.Namespace, config: Config) -> int:
+    aggregates = read_aggregates(Store(config.settings)).values()
+    chosen = [each for each in aggregates if not arguments.host or arguments.host in each.hosts]
+    if arguments.format == "json":
+        print_json(list(map(_data, chosen)))
+    else:
+        print_table(
+            ["Aggregate", ">Hosts", "Metadata"],
+            [(each.name, len(each.hosts), _metadata(each)) for each in chosen],
+        )
+    return 0
+
+
+def _show(arguments: argparse.Namespace, config: Config) -> int:
+    live = LiveFleet(config)
+    aggregate = _named({each.name: each for each in live.table.aggregates.values()}, arguments.name)
+    unknown = [host for host in aggregate.hosts if not live.table.rows_of_host(host)]
+    resources = usage_of(
+        live.fleet, live.fleet.is_host(aggregate.hosts) & live.fleet.up & ~live.fleet.disabled
+    )
+    if arguments.format == "json":
+        print_json({**_data(aggregate), "unknown_hosts": unknown, "resources": resources})
+        return 0
+    output.print_fields(
+        [
+            ("Aggregate", f"{aggregate.name} ({aggregate.uuid})"),
+            ("Metadata", _metadata(aggregate)),
+            ("Hosts", ", ".join(sorted(aggregate.hosts, key=output.natural)) or "none"),
+            ("Not in the fleet", ", ".join(unknown)),
+        ]
+    )
+    if resources:
+        say()
+        rows = [(name, output.usage(name, each.used, each.capacity)) for name, each in resources.items()]
+        print_table(["Resource", "Used, on hosts in service"], rows)
+    return 0
+
+
+def _set(arguments: argparse.Namespace, config: Config) -> int:
+    def changed(aggregates: Aggregates) -> dict[str, Any]:
+        found = _find(aggregates, arguments.name)
+        data = _data(found) if found else {"name": arguments.name, "metadata": {}}
+        for key in arguments.unset:
+            if key not in data["metadata"]:
+                raise InvalidInput(f"--unset: it has no key {key!r}{typed.suggestion(key, data['metadata'])}")
+        kept = {key: value for key, value in data["metadata"].items() if key not in arguments.unset}
+        return {**data, "metadata": kept | dict(arguments.pairs)}
+
+    return _change(arguments, Store(config.settings), changed)
+
+
+def _add_hosts(arguments: argparse.Namespace, config: Config) -> int:
+    live = LiveFleet(config)
+
+    def changed(aggregates: Aggregates) -> dict[str, Any]:
+        aggregate = _named(aggregates, arguments.name)
+        return {**_data(aggregate), "hosts": list(dict.fromkeys([*aggregate.hosts, *arguments.hosts]))}
+
+    status = _change(arguments, live.store, changed)
+    # Not an error: a host should be in its isolating aggregate before it first reports.
+    for host in arguments.hosts:
+        if not live.table.rows_of_host(host):
+            row = live.table.row_of.get(host)
+            hint = (
+                live.suggestion(host)
+                if row is None
+                else f"; that is a node of {live.table.records[row].host}"
+            )
+            output.warn(f"The fleet has no host {host!r} yet{hint}")
+    return status
+
+
+def _remove_hosts(arguments: argparse.Namespace, config: Config) -> int:
+    def changed(aggregates: Aggregates) -> dict[str, Any]:
+        aggregate = _named(aggregates, arguments.name)
+        for host in arguments.hosts:
+            if host not in aggregate.hosts:
+                raise InvalidInput(
+                    f"{aggregate.name!r} has no host {host!r}{typed.suggestion(host, aggregate.hosts)}"
+                )
+        return {
+            **_data(aggregate),
+            "hosts": [host for host in aggregate.hosts if host not in arguments.hosts],
+        }
+
+    return _change(arguments, Store(config.settings), changed)
+
+
+def _change(
+    arguments: argparse.Namespace, store: Store, changed: Callable[[Aggregates], dict[str, Any]]
+) -> int:
+    def edit(aggregates: Aggregates) -> list[Aggregate]:
+        try:
+            aggregate = typed.parse(typed.untyped(changed(aggregates)), Aggregate)
+        except typed.FieldError as error:
+            raise InvalidInput(f"Invalid aggregate: {error}") from None
+        _refuse_a_second_zone(aggregate, aggregates)
+        return [aggregate]
+
+    (aggregate,) = edit_aggregates(store, edit)
+    hosts = output.counted(len(aggregate.hosts), "host")
+    text = f"{aggregate.name} has {hosts} and {_metadata(aggregate) or 'no metadata'}."
+    return output.answer(arguments.format, _data(aggregate), text)
+
+
+def _refuse_a_second_zone(aggregate: Aggregate, aggregates: Aggregates) -> None:
+    """Only what this change brings about: a clash that is already there must stay mendable."""
+    zone, before = aggregate.availability_zone, aggregates.get(aggregate.name)
+    joining = {*aggregate.hosts} - {*(before.hosts if before and before.availability_zone == zone else ())}
+    for other in aggregates.values():
+        in_another = zone and other.name != aggregate.name and other.availability_zone not in (None, "", zone)
+        if in_another and (clash := joining.intersection(other.hosts)):
+            raise InvalidInput(
+                f"{min(clash)!r} is in the zone {other.availability_zone!r};"
+                f" take it out of {other.name!r} first"
+            )
+
+
+def _delete(arguments: argparse.Namespace, config: Config) -> int:
+    store = Store(config.settings)
+    aggregate = _named(read_aggregates(store), arguments.name)
+    delete_aggregates(store, [aggregate])
+    text = f"Deleted {aggregate.name}, which had {output.counted(len(aggregate.hosts), 'host')}."
+    return output.answer(arguments.format, {"deleted": _data(aggregate)}, text)

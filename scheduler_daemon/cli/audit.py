@@ -1,0 +1,44 @@
+"""`schedctl audit`: whether the ledger adds up."""
+
+import argparse
+
+from scheduler_daemon.cli import output
+from scheduler_daemon.cli.live import ratio_keys
+from scheduler_daemon.cli.output import counted, say
+from scheduler_daemon.cli.subcommands import Subcommands
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.store.audit import Audit, Finding
+from scheduler_daemon.store.connection import Store
+
+
+def add_to(subcommands: Subcommands) -> None:
+    summary = "look for drift, overcommitted nodes, broken groups, expired claims and dangling names"
+    parser = subcommands.add("audit", _audit, summary, "audit --repair")
+    parser.add_argument("--repair", action="store_true", help="mend totals, indexes and ended claims")
+
+
+def _audit(arguments: argparse.Namespace, config: Config) -> int:
+    audit = Audit(Store(config.settings), ratio_keys(config))
+    repaired: list[Finding] = []
+    with output.progress("Auditing"):
+        findings = audit.findings()
+        if arguments.repair and any(each.repairable for each in findings):
+            audit.repair()
+            before, findings = findings, audit.findings()
+            repaired = sorted({each for each in before if each.repairable} - {*findings})
+    if arguments.format == "json":
+        output.print_json({"findings": findings, "repaired": repaired})
+    else:
+        _print(findings, repaired)
+    return 1 if findings else 0
+
+
+def _print(findings: list[Finding], repaired: list[Finding]) -> None:
+    for title, group in (("Repaired", repaired), ("Finding", findings)):
+        if group:
+            rows = [(each.kind.replace("_", " "), each.subject, each.detail) for each in group]
+            output.print_table([title, "Subject", "Detail"], rows)
+            say()
+    mendable = sum(each.repairable for each in findings)
+    hint = f" --repair mends {mendable}." * bool(mendable)
+    say(f"{counted(len(findings), 'finding')}.{hint}" if findings else "No findings.")

@@ -1,0 +1,246 @@
+"""`schedctl host`: looking at nodes, and taking them in and out of service."""
+
+import argparse
+import sys
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from scheduler_daemon.cli import output
+from scheduler_daemon.cli.live import STATES, LiveFleet
+from scheduler_daemon.cli.output import amount, counted, print_json, print_table, say, usage
+from scheduler_daemon.cli.subcommands import Subcommands, count_argument, label_argument
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.formats.typed import suggestion
+from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.ledger import INSTANCE_POOL
+from scheduler_daemon.model.text import printable
+from scheduler_daemon.store import hosts
+from scheduler_daemon.store.views import add_instances
+
+_COLUMNS = {"vcpu": "VCPU", "memory": "MEMORY_MB", "disk": "DISK_GB"}
+_NAME_HELP = "a host with all its nodes, or a node's name or UUID"
+
+
+def add_to(subcommands: Subcommands) -> None:
+    host = subcommands.group("host", "list, show, disable, enable or retire hosts", "host list --state down")
+    listing = host.add(
+        "list", _list, "list nodes with their usage", "host list 'gpu-*' --sort memory --limit 20"
+    )
+    listing.add_argument("patterns", nargs="*", metavar="PATTERN", help="names, with * and ? as wildcards")
+    listing.add_argument("--state", choices=STATES)
+    listing.add_argument("--zone")
+    listing.add_argument("--aggregate", metavar="NAME")
+    listing.add_argument("--trait", action="append", default=[], help="may be repeated")
+    listing.add_argument(
+        "--sort", choices=("name", "instances", *_COLUMNS), default="name", help="fullest first"
+    )
+    listing.add_argument("--limit", type=count_argument, metavar="N")
+    show = host.add("show", _show, "show all that is known of a host", "host show compute-1")
+    show.add_argument("name", metavar="HOST", help=_NAME_HELP)
+    disable = host.add(
+        "disable", _disable, "place nothing more on hosts", "host disable compute-1 --reason fans"
+    )
+    disable.add_argument("--reason", type=label_argument, default="", metavar="TEXT")
+    disable.add_argument(
+        "--down", action="store_true", help="also count them as down, without waiting for silence"
+    )
+    enable = host.add("enable", _enable, "undo `host disable`", "host enable compute-1")
+    summary = "remove hosts for good, with their instances, claims and places in aggregates"
+    retire = host.add("retire", _retire, summary, "host retire compute-1")
+    retire.add_argument("-y", "--yes", action="store_true", help="do not ask, though they hold instances")
+    for parser in (disable, enable, retire):
+        parser.add_argument("names", nargs="+", metavar="HOST", help=_NAME_HELP)
+
+
+def _list(arguments: argparse.Namespace, config: Config) -> int:
+    live = LiveFleet(config)
+    matching = _sorted(live, _matching(live, arguments), arguments.sort)
+    rows = matching[: arguments.limit]
+    if arguments.format == "json":
+        print_json([_summary(live, row) for row in rows])
+        return 0
+    pools = {name: (live.fleet.pool(name).used, live.fleet.pool(name).limit) for name in _COLUMNS.values()}
+    print_table(
+        ["Node", "State", "Zone", ">Instances", "vCPUs", "Memory", "Disk"],
+        [
+            (
+                live.table.records[row].node,
+                live.shown_state(row),
+                ", ".join(live.zones(row)),
+                live.fleet.num_instances[row],
+                *(usage(name, used.item(row), limit.item(row)) for name, (used, limit) in pools.items()),
+            )
+            for row in rows
+        ],
+    )
+    say(
+        f"{len(rows)} of {counted(len(live.table), 'node')}"
+        + (f"; {len(matching)} match." if rows != matching else ".")
+    )
+    return 0
+
+
+def _matching(live: LiveFleet, arguments: argparse.Namespace) -> list[int]:
+    mask = np.ones(len(live.table), bool)
+    for trait in arguments.trait:
+        mask &= live.fleet.has_trait(trait)
+    if name := arguments.aggregate:
+        by_name = {each.name: each for each in live.table.aggregates.values()}
+        if name not in by_name:
+            raise InvalidInput(f"--aggregate: there is no {name!r}{suggestion(name, by_name)}")
+        mask &= live.fleet.is_host(by_name[name].hosts)
+    return [
+        row
+        for row in np.flatnonzero(mask).tolist()
+        if (not arguments.state or live.state(row) == arguments.state)
+        and (not arguments.zone or arguments.zone in live.zones(row))
+        and (not arguments.patterns or live.matches(row, arguments.patterns))
+    ]
+
+
+def _sorted(live: LiveFleet, rows: list[int], key: str) -> list[int]:
+    rows = sorted(rows, key=lambda row: output.natural(live.table.records[row].node))
+    if key == "name":
+        return rows
+    fullness = live.fleet.num_instances
+    if key in _COLUMNS:
+        pool = live.fleet.pool(_COLUMNS[key])
+        fullness = pool.used / np.maximum(pool.limit, 1)
+    return sorted(rows, key=lambda row: -fullness[row])
+
+
+def _summary(live: LiveFleet, row: int) -> dict[str, Any]:
+    table, record = live.table, live.table.records[row]
+    return {
+        "host": record.host,
+        "node": record.node,
+        "uuid": record.uuid,
+        "state": live.state(row),
+        "up": live.fleet.up.item(row),
+        "disabled": live.fleet.disabled.item(row),
+        "disabled_reason": record.reason,
+        "forced_down": table.column("forced_down").item(row),
+        "agent": record.agent,
+        "zones": live.zones(row),
+        "aggregates": sorted(each.name for each in table.memberships[row].aggregates),
+        "num_instances": live.fleet.num_instances.item(row),
+        "resources": live.resources(row),
+    }
+
+
+def _show(arguments: argparse.Namespace, config: Config) -> int:
+    live = LiveFleet(config)
+    table, rows = live.table, live.rows_named([arguments.name])
+    add_instances(live.store, table, [table.records[row].node for row in rows])
+    for row in rows:
+        claims = (claim for claim in table.claims.values() if claim.node == table.records[row].node)
+        instances = [
+            *msgspec.to_builtins(table.reported_instances(row)),
+            *({**msgspec.to_builtins(claim.instance), "pending": True} for claim in claims),
+        ]
+        if arguments.format == "json":
+            facts = msgspec.to_builtins(table.facts(row), str_keys=True)
+            print_json({**facts, **_summary(live, row), "instances": instances})
+        else:
+            print("\n" * (row != rows[0]), end="")
+            _print_node(live, row, instances)
+    return 0
+
+
+def _print_node(live: LiveFleet, row: int, instances: list[dict[str, Any]]) -> None:
+    node, summary = live.table.facts(row), _summary(live, row)
+    output.print_fields(
+        [
+            ("Host", node.host),
+            ("Node", f"{node.node} ({node.uuid})"),
+            ("State", live.shown_state(row)),
+            ("Reason", summary["disabled_reason"]),
+            ("Reported by", "an agent" if summary["agent"] else "a fleet file"),
+            ("Zone", ", ".join(summary["zones"])),
+            ("Aggregates", ", ".join(summary["aggregates"])),
+            ("Cell", node.cell),
+            ("Address", node.host_ip),
+            ("Hypervisor", f"{node.hypervisor_type or ''} {node.hypervisor_version or ''}".strip()),
+            ("Traits", ", ".join(sorted(node.traits))),
+            ("Failed builds", node.failed_builds or None),
+            ("Metrics", ", ".join(f"{name}={value:g}" for name, value in node.metrics.items())),
+            ("Stats", ", ".join(f"{name}={value}" for name, value in node.stats.items())),
+        ]
+    )
+    say()
+    print_table(
+        ["Resource", ">Total", ">Reserved", ">Ratio", ">Pending", "Used"],
+        [
+            (
+                name,
+                amount(name, inventory.total),
+                amount(name, inventory.reserved),
+                f"{live.fleet.pool(name).ratio[row]:g}",
+                amount(name, live.fleet.pool(name).pending[row]),
+                usage(name, **summary["resources"][name]),
+            )
+            for name, inventory in node.inventory.items()
+        ],
+    )
+    if instances:
+        say()
+        print_table(
+            ["Instance", "State", "Flavor", "Holds", "Group"],
+            [
+                (
+                    each["uuid"],
+                    "claimed" if each.get("pending") else "reported",
+                    each.get("flavor", ""),
+                    output.amounts(each["resources"]),
+                    each.get("group", ""),
+                )
+                for each in instances
+            ],
+        )
+
+
+def _disable(arguments: argparse.Namespace, config: Config) -> int:
+    down = {"forced_down": True} if arguments.down else {}
+    return _set_flags(arguments, config, "disabled", disabled=True, reason=arguments.reason, **down)
+
+
+def _enable(arguments: argparse.Namespace, config: Config) -> int:
+    return _set_flags(arguments, config, "enabled", disabled=False, forced_down=False, reason="")
+
+
+def _set_flags(arguments: argparse.Namespace, config: Config, done: str, **flags: bool | str) -> int:
+    live = LiveFleet(config)
+    rows = live.rows_named(arguments.names)
+    nodes = [live.table.records[row].node for row in rows]
+    hosts.set_flags(live.store, nodes, **flags)
+    for row, node in zip(rows, nodes, strict=True):
+        if not flags["disabled"] and "COMPUTE_STATUS_DISABLED" in live.table.traits[row]:
+            output.warn(f"{node} stays disabled for as long as it reports the trait COMPUTE_STATUS_DISABLED")
+    return output.answer(arguments.format, {done: nodes}, f"{done.capitalize()} {', '.join(nodes)}.")
+
+
+def _retire(arguments: argparse.Namespace, config: Config) -> int:
+    live = LiveFleet(config)
+    table, rows = live.table, live.rows_named(arguments.names)
+    nodes = [table.records[row].node for row in rows]
+    held = int(table.used(INSTANCE_POOL)[rows].sum())
+    question = (
+        f"Retiring {', '.join(nodes)} makes the scheduler forget {counted(held, 'instance')} there. Go on?"
+    )
+    if held and not arguments.yes and not _agrees(question):
+        print("Nothing was retired; --yes retires without asking.", file=sys.stderr)
+        return 1
+    names = {table.records[row].host for row in rows}
+    emptied = {name for name in names if {*table.rows_of_host(name)} <= {*rows}}
+    left = [each.name for each in hosts.retire(live.store, nodes, emptied)]
+    text = f"Retired {', '.join(nodes)}" + (f", and took that out of {', '.join(left)}." if left else ".")
+    return output.answer(
+        arguments.format, {"retired": nodes, "instances": held, "left_aggregates": left}, text
+    )
+
+
+def _agrees(question: str) -> bool:
+    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    return bool(sys.stdin) and sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -1,0 +1,74 @@
+"""The live fleet, for the commands that inspect and change it."""
+
+import fnmatch
+from collections.abc import Iterable
+
+from scheduler_daemon.cli.output import Coloured, progress, warn
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.engine.policy import load_policy
+from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.formats.typed import suggestion
+from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.views import read_view
+
+STATES = {"up": "green", "down": "red", "disabled": "yellow"}
+
+
+class LiveFleet:
+    def __init__(self, config: Config) -> None:
+        self.store = Store(config.settings)
+        self._default_zone = config.settings.general.default_availability_zone
+        keys = ratio_keys(config)
+        with progress("Reading the fleet"):
+            self.table, self.hold = read_view(self.store)
+        self.fleet = Fleet(self.table, keys)
+
+    def rows_named(self, names: Iterable[str]) -> list[int]:
+        """A host's name stands for all its nodes; otherwise a name is a node's, or a node's UUID."""
+        table, rows = self.table, []
+        for name in names:
+            node = table.node_of_uuid.get(name.lower(), name)
+            if not (
+                found := table.rows_of_host(name)
+                or [table.row_of[node] for _ in {node} & table.row_of.keys()]
+            ):
+                raise InvalidInput(f"The fleet has no host or node {name!r}{self.suggestion(name)}")
+            rows += found
+        return list(dict.fromkeys(rows))
+
+    def suggestion(self, name: str) -> str:
+        return suggestion(
+            name, {text for record in self.table.records for text in (record.node, record.host)}
+        )
+
+    def matches(self, row: int, patterns: list[str]) -> bool:
+        names = (self.table.records[row].host, self.table.records[row].node)
+        return any(name == each or fnmatch.fnmatchcase(name, each) for each in patterns for name in names)
+
+    def state(self, row: int) -> str:
+        return "disabled" if self.fleet.disabled[row] else "up" if self.fleet.up[row] else "down"
+
+    def shown_state(self, row: int) -> Coloured:
+        state = self.state(row)
+        also = ", down" if state == "disabled" and not self.fleet.up[row] else ""
+        return Coloured(state + also, STATES[state])
+
+    def zones(self, row: int) -> list[str]:
+        return sorted(self.table.memberships[row].zones(self._default_zone))
+
+    def resources(self, row: int) -> dict[str, dict[str, int]]:
+        pools = {name: self.fleet.pool(name) for name in self.table.inventories[row]}
+        return {
+            name: {"used": pool.used.item(row), "capacity": pool.limit.item(row)}
+            for name, pool in pools.items()
+        }
+
+
+def ratio_keys(config: Config) -> dict[str, str]:
+    """A policy that cannot be loaded here must not keep an operator from looking at the fleet."""
+    try:
+        return load_policy(config.settings).ratio_keys
+    except InvalidInput as error:
+        warn(f"Using the hosts' own allocation ratios, since the policy cannot be loaded: {error}")
+        return {}

@@ -1,0 +1,41 @@
+"""Whether the instances that a fleet holds keep their groups' policies."""
+
+from collections import Counter, defaultdict
+
+from scheduler_daemon.model.request import HardPolicy
+from scheduler_daemon.model.snapshot import FleetSnapshot
+
+
+class Occupancy:
+    """The hosts of each group's members. An up node's report outranks a down one's."""
+
+    def __init__(self, snapshot: FleetSnapshot) -> None:
+        self._members: dict[str, set[str]] = defaultdict(set)
+        self._on_up: dict[str, set[str]] = defaultdict(set)
+        self._on_down: dict[str, set[str]] = defaultdict(set)
+        self._claimed: dict[str, set[str]] = defaultdict(set)
+        for entry in snapshot.nodes:
+            reported = self._on_down if entry.down or entry.forced_down else self._on_up
+            for places, instances in ((reported, entry.report.instances), (self._claimed, entry.pending)):
+                for instance in instances:
+                    if instance.group:
+                        self._members[instance.group].add(instance.uuid)
+                        places[instance.uuid].add(entry.report.host)
+
+    def hosts_by_member(self, group: str) -> list[set[str]]:
+        return [
+            (self._on_up[uuid] or self._on_down[uuid]) | self._claimed[uuid] for uuid in self._members[group]
+        ]
+
+
+def violation(group: HardPolicy, occupancy: Occupancy) -> str | None:
+    members = occupancy.hosts_by_member(group.uuid)
+    counts = Counter(host for hosts in members for host in hosts)
+    if group.policy == "affinity":
+        # A member that is moving is on two hosts, so one host in common is enough.
+        if counts and max(counts.values()) < len(members):
+            return f"affinity, but its members are on {', '.join(sorted(counts))}"
+        return None
+    most = group.rules.max_server_per_host or 1
+    crowded = [f"{count} on {host}" for host, count in sorted(counts.items()) if count > most]
+    return f"anti-affinity allows {most} on a host, but it has {', '.join(crowded)}" if crowded else None

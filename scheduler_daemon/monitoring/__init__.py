@@ -1,0 +1,1 @@
+"""Counting what workers do, and serving /metrics and /healthz."""

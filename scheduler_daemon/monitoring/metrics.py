@@ -1,0 +1,91 @@
+"""The workers' tallies as Prometheus metrics."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from scheduler_daemon.monitoring.health import Numbers, trouble_of
+from scheduler_daemon.monitoring.tally import BUCKETS, Key, Tally, bucket_name
+
+RESULTS = ("placed", "no_valid_host", "invalid", "superseded", "busy", "unavailable", "error")
+STAGES = ("wait", "catch_up", "decide", "claim", "total")
+
+
+class _Family(NamedTuple):
+    help: str
+    label: str | None = None
+    always: Sequence[str] = ("",)  # exported from the start, so that a first increase can be seen
+
+
+_COUNTERS = {
+    "requests": _Family("Calls and casts of select_destinations.", "result", RESULTS),
+    "instances_placed": _Family("Instances for which select_destinations claimed a host."),
+    "rejections": _Family("Hosts that each rule rejected, in requests that found no host.", "rule", ()),
+    "claim_conflicts": _Family("Plans that were refused because the fleet had changed, and were made again."),
+    "expired_leases": _Family("Claims that ended with no report from their host, as swept by this daemon."),
+    "dropped_notifications": _Family("Notifications that were given up."),
+    "fleet_loads": _Family(
+        "Times that a worker read the whole fleet: at its start, or after missing changes."
+    ),
+    "policy_errors": _Family(
+        "Times that a worker could not load a changed policy, and kept the last good one."
+    ),
+}
+# Every daemon sees the whole fleet, so across daemons take the maximum of these and not the sum.
+_FLEET_GAUGES = {
+    "hosts": _Family("Nodes by state.", "state"),
+    "pending_claims": _Family("Claims that no host has confirmed yet."),
+    "resource_capacity": _Family("What the nodes in service may hold, with overcommit.", "resource_class"),
+    "resource_used": _Family("What the nodes in service hold, with pending claims.", "resource_class"),
+}
+
+
+class Metrics(Collector):
+    def __init__(self, tallies: Sequence[Tally]) -> None:
+        self._tallies = tallies
+
+    def collect(self) -> Iterator[Metric]:
+        workers = [tally.read() for tally in self._tallies]
+        sums: Counter[Key] = Counter()
+        for worker in workers:
+            sums.update(worker)
+        for name, family in _COUNTERS.items():
+            zeroes = {(name, label): 0.0 for label in family.always}
+            yield _metric(CounterMetricFamily, name, family, zeroes | sums)
+        yield _durations(sums)
+        caught_up = [worker.get(("caught_up", ""), 0) for worker in workers]
+        for name, family in _FLEET_GAUGES.items():
+            yield _metric(GaugeMetricFamily, name, family, workers[caught_up.index(max(caught_up))])
+        lag = time.monotonic() - min(filter(None, caught_up), default=time.monotonic())
+        yield GaugeMetricFamily(
+            "scheduler_feed_lag_seconds", "The age of the oldest worker's view of the fleet.", lag
+        )
+        serving = sum(trouble_of(worker) is None for worker in workers)
+        states = {("workers", "serving"): serving, ("workers", "failing"): len(workers) - serving}
+        yield _metric(GaugeMetricFamily, "workers", _Family("This daemon's workers.", "state"), states)
+
+
+def _metric(
+    kind: type[CounterMetricFamily | GaugeMetricFamily], name: str, family: _Family, numbers: Numbers
+) -> Metric:
+    metric = kind(f"scheduler_{name}", family.help, labels=[family.label] if family.label else [])
+    for (key_name, label), value in sorted(numbers.items()):
+        if key_name == name:
+            metric.add_metric([label] if family.label else [], value)
+    return metric
+
+
+def _durations(sums: Counter[Key]) -> Metric:
+    metric = HistogramMetricFamily(
+        "scheduler_stage_seconds", "Time in each stage of a request.", labels=["stage"]
+    )
+    bounds = [*map(str, BUCKETS), "+Inf"]
+    for stage in STAGES:
+        counts = accumulate(sums[bucket_name(index), stage] for index in range(len(bounds)))
+        metric.add_metric([stage], list(zip(bounds, counts, strict=True)), sums["seconds", stage])
+    return metric

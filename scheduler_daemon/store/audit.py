@@ -1,0 +1,215 @@
+"""Checking the ledger against the reports and claims that it is made from."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.groups import Occupancy, violation
+from scheduler_daemon.fleet.offline import OfflineFleet
+from scheduler_daemon.model.ledger import INSTANCE_POOL
+from scheduler_daemon.model.node import Instance
+from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.mirror import decode_claim, decode_state
+from scheduler_daemon.store.snapshots import overdue, read_tables, snapshot_of
+
+_SECOND_LOOK_SECONDS = 1.0  # workers sweep twice in this time
+_BATCH = 200
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    kind: str  # drift, overcommitted, broken_group, expired_claim or dangling
+    subject: str
+    detail: str
+    repairable: bool = False
+
+
+class Audit:
+    """`ratio_keys` are the policy's: by resource class, the aggregate key that overrides its ratio."""
+
+    def __init__(self, store: Store, ratio_keys: Mapping[str, str]) -> None:
+        self._store, self._ratio_keys = store, ratio_keys
+        self._reading: _Reading | None = None
+
+    def findings(self) -> list[Finding]:
+        """Indexes cannot be read at one moment with the tables, so a fault in one must show twice."""
+        self._reading = _Reading(self._store, self._ratio_keys)
+        first = set(self._reading.findings())
+        if not any(each.repairable for each in first):
+            return sorted(first)
+        time.sleep(_SECOND_LOOK_SECONDS)
+        seen = {(each.kind, each.subject) for each in first}
+        self._reading = _Reading(self._store, self._ratio_keys)
+        again = set(self._reading.findings())
+        return sorted(each for each in again if not each.repairable or (each.kind, each.subject) in seen)
+
+    def repair(self) -> None:
+        """Mend what `findings` called repairable. The script works from the store as it is by then."""
+        assert self._reading
+        instances, nodes = self._reading.suspects()
+        for name, items in (("instances", instances), ("nodes", nodes)):
+            for start in range(0, len(items), _BATCH):
+                self._store.run("repair", **{name: items[start : start + _BATCH]})
+
+
+class _Reading:
+    def __init__(self, store: Store, ratio_keys: Mapping[str, str]) -> None:
+        self._store, self._ratio_keys = store, ratio_keys
+        tables = read_tables(store)
+        self._snapshot = snapshot_of(store, tables)
+        self._states = {node: decode_state(packed) for node, packed in tables["states"].items()}
+        self._claims = {uuid: decode_claim(packed) for uuid, packed in tables["claims"].items()}
+        self._listings: dict[str, dict[str, Instance]] = defaultdict(dict)  # by instance, then by node
+        for entry in self._snapshot.nodes:
+            for instance in entry.report.instances:
+                self._listings[instance.uuid][entry.report.node] = instance
+        self._suspect_nodes: set[str] = set()
+        self._suspect_groups: dict[str, set[str]] = defaultdict(set)  # by instance
+
+    def findings(self) -> Iterator[Finding]:
+        yield from self._totals()
+        yield from self._overcommitted()
+        yield from self._groups()
+        yield from self._leases()
+        yield from self._listings_index()
+        yield from self._set_indexes()
+        yield from self._aggregates()
+
+    def suspects(self) -> tuple[list[dict[str, Any]], list[str]]:
+        instances, nodes = [], set(self._suspect_nodes)
+        for uuid, groups in self._suspect_groups.items():
+            instances.append(
+                {"uuid": uuid, "nodes": list(self._listings.get(uuid, ())), "groups": list(groups)}
+            )
+            nodes.update([claim.node] if (claim := self._claims.get(uuid)) else [])
+        return instances, sorted(nodes)
+
+    def _about_instance(self, kind: str, uuid: str, detail: str, *groups: str) -> Finding:
+        self._suspect_groups[uuid].update(groups)
+        return Finding(kind, uuid, detail, repairable=True)
+
+    def _about_node(self, kind: str, node: str, detail: str) -> Finding:
+        self._suspect_nodes.add(node)
+        return Finding(kind, node, detail, repairable=True)
+
+    def _totals(self) -> Iterator[Finding]:
+        pending: dict[str, Counter[str]] = defaultdict(Counter)
+        claims = Counter(claim.node for claim in self._claims.values())
+        for uuid, claim in self._claims.items():
+            listed = self._listings.get(uuid, {}).get(claim.node)
+            pending[claim.node] += _held_by(claim.instance) - (_held_by(listed) if listed else Counter())
+        for entry in self._snapshot.nodes:
+            node, reported = entry.report.node, Counter[str]()
+            for instance in entry.report.instances:
+                reported.update(_held_by(instance))
+            state = self._states[node]
+            for what, stored, true in (
+                ("reported", state.reported, reported),
+                ("pending", state.pending, pending[node]),
+                ("pending", {"claims": state.claims}, {"claims": claims[node]}),
+            ):
+                for pool in sorted(stored.keys() | true.keys()):
+                    if (counted := stored.get(pool, 0)) != (actual := true.get(pool, 0)):
+                        yield self._about_node(
+                            "drift", node, f"{what} {pool} is stored as {counted}, but is {actual}"
+                        )
+
+    def _overcommitted(self) -> Iterator[Finding]:
+        table = OfflineFleet(self._snapshot).table
+        fleet = Fleet(table, self._ratio_keys)
+        for name in table.pools_in_use():
+            pool = fleet.pool(name)
+            for row in np.flatnonzero(pool.used > pool.limit).tolist():
+                detail = f"holds {pool.used[row]} {name}, and has room for {pool.limit[row]}"
+                yield Finding("overcommitted", table.records[row].node, detail)
+
+    def _groups(self) -> Iterator[Finding]:
+        occupancy = Occupancy(self._snapshot)
+        for group in self._snapshot.groups:
+            if detail := violation(group, occupancy):
+                yield Finding("broken_group", group.uuid, detail)
+
+    def _leases(self) -> Iterator[Finding]:
+        with self._store.reaching():
+            leased = {
+                uuid.decode()
+                for uuid, _ in self._store.redis.zscan_iter(self._store.key("leases"), count=1000)
+            }
+        for uuid in overdue(self._store, "leases") & self._claims.keys():
+            detail = f"its claim on {self._claims[uuid].node} has ended, and no daemon has swept it"
+            yield self._about_instance("expired_claim", uuid, detail)
+        for uuid in leased - self._claims.keys():
+            yield self._about_instance("dangling", uuid, "has a lease but no claim")
+        for uuid, claim in self._claims.items():
+            if claim.node not in self._states:
+                yield self._about_instance(
+                    "dangling", uuid, f"is claimed on {claim.node}, which does not exist"
+                )
+            elif uuid not in leased:
+                yield self._about_instance(
+                    "drift", uuid, f"its claim on {claim.node} has no lease, so would never end"
+                )
+
+    def _listings_index(self) -> Iterator[Finding]:
+        indexed = self._store.scan("where")
+        for uuid in indexed.keys() | self._listings.keys():
+            stored = sorted(msgspec.json.decode(indexed.get(uuid, b"[]")))
+            if stored != (true := sorted(self._listings.get(uuid, ()))):
+                indexed_on, reported_by = (", ".join(nodes) or "no node" for nodes in (stored, true))
+                detail = f"is indexed on {indexed_on}, but reported by {reported_by}"
+                yield self._about_instance("drift" if true else "dangling", uuid, detail)
+
+    def _set_indexes(self) -> Iterator[Finding]:
+        members: Counter[tuple[str, str]] = Counter()
+        reported = (each for by_node in self._listings.values() for each in by_node.values())
+        for instance in (*reported, *(claim.instance for claim in self._claims.values())):
+            if instance.group:
+                members[instance.group, instance.uuid] += 1
+        stored = {
+            (group, uuid.decode()): int(count)
+            for group, counts in self._store.scan_family("group", "hgetall")
+            for uuid, count in counts.items()
+        }
+        for group, uuid in stored.keys() | members.keys():
+            if stored.get((group, uuid), 0) != members[group, uuid]:
+                kind = "drift" if members[group, uuid] else "dangling"
+                yield self._about_instance(
+                    kind, uuid, f"is miscounted as a member of the group {group}", group
+                )
+        claimed = {
+            (node, uuid.decode())
+            for node, uuids in self._store.scan_family("claimed", "smembers")
+            for uuid in uuids
+        }
+        true = {(claim.node, uuid) for uuid, claim in self._claims.items()}
+        for node, uuid in true - claimed:
+            yield self._about_instance("drift", uuid, f"its claim is missing from the index of {node}")
+        for node, uuid in claimed - true:
+            yield self._about_node(
+                "dangling", node, f"its index lists a claim for {uuid}, which has none there"
+            )
+
+    def _aggregates(self) -> Iterator[Finding]:
+        hosts = {entry.report.host for entry in self._snapshot.nodes}
+        likely = {
+            spelling.lower(): entry.report.host
+            for entry in self._snapshot.nodes
+            for spelling in (entry.report.node, entry.report.host.partition(".")[0], entry.report.host)
+        }
+        for aggregate in self._snapshot.aggregates:
+            for member in set(aggregate.hosts) - hosts:
+                near = likely.get(member.lower()) or likely.get(member.lower().partition(".")[0])
+                detail = f"the aggregate lists {member}, which matches no host" + (
+                    f"; did you mean {near}?" if near else ""
+                )
+                yield Finding("dangling", aggregate.name, detail)
+
+
+def _held_by(instance: Instance) -> Counter[str]:
+    return Counter({**instance.resources, INSTANCE_POOL: 1})
