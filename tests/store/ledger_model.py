@@ -1,0 +1,183 @@
+"""The ledger's rules in plain Python. It shares no code with the product, and never chooses a node."""
+
+from collections import Counter
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+
+class Size(NamedTuple):
+    vcpus: int
+    ram_gb: int
+
+
+class Group(NamedTuple):
+    name: str
+    most: int | None  # on one host; None means affinity
+
+
+class Holding(NamedTuple):
+    size: Size
+    group: Group | None
+
+
+@dataclass(frozen=True)
+class Request:
+    instances: tuple[str, ...]
+    holding: Holding
+    ignored_host: str | None = None
+    listed: tuple[str, ...] = ()  # members that the request names
+    group_hosts: tuple[str, ...] = ()
+    request_id: str | None = None
+
+    @property
+    def arguments(self):
+        return replace(self, request_id=None)
+
+
+@dataclass
+class Claim:
+    node: str
+    holding: Holding
+    arguments: Request | None  # None when `claim` made it
+    askers: set[Request] = field(default_factory=set)
+
+
+class LedgerModel:
+    def __init__(self, hosts, capacity):
+        self.hosts, self.capacity = hosts, capacity
+        self.reported = {node: {} for node in hosts}
+        self.claims = {}
+        self.down = set()
+        self._confirmed = {}  # by request and instance: True, or False when the claim was replaced
+
+    def used(self, node, without=None):
+        sizes = [self._held(name, node) for name in {*self.reported[node], *self.claims} - {without}]
+        return Size(sum(size.vcpus for size in sizes), sum(size.ram_gb for size in sizes))
+
+    def runs_on(self, name):
+        return {node for node, listed in self.reported.items() if name in listed}
+
+    def allows(self, request, name, node):
+        return (
+            node not in self.down
+            and self.hosts[node] != request.ignored_host
+            and self._has_room(name, node, request.holding.size)
+            and self._keeps_policy(request, name, self.hosts[node])
+        )
+
+    def keeps(self, request, name):
+        """The nodes that a repeat may name: empty if it is superseded, None if it is to be placed."""
+        if self.renews(request, name):
+            return {self.claims[name].node}
+        if (request, name) in self._confirmed:
+            return self.runs_on(name) if self._confirmed[request, name] else set()
+        return None
+
+    def renews(self, request, name):
+        claim = self.claims.get(name)
+        return bool(claim) and claim.arguments == request.arguments and claim.node not in self.down
+
+    def after(self, request, nodes):
+        """The ledger once the instances have these nodes, or None if that breaks a rule."""
+        trial = self._without_replaced_claims(request)
+        for name, node in zip(request.instances, nodes, strict=True):
+            if (kept := self.keeps(request, name)) is not None:
+                if node not in kept:
+                    return None
+                if self.renews(request, name):
+                    trial.claims[name].askers.add(request)
+            elif trial.allows(request, name, node):
+                trial.claims[name] = Claim(node, request.holding, request.arguments, {request})
+            else:
+                return None
+        return trial
+
+    def may_run_out(self, request):
+        """Whether placing the instances one after another can leave one of them with no node."""
+        names = [name for name in request.instances if self.keeps(request, name) is None]
+        return self._without_replaced_claims(request)._has_dead_end(request, names, list(self.hosts))
+
+    def claim(self, request, node):
+        (name,) = request.instances
+        old = self.claims.get(name)
+        if old and (old.node, old.holding) == (node, request.holding) and node not in self.down:
+            return True
+        trial = deepcopy(self)
+        trial.drop(name)
+        if not trial.allows(request, name, node):
+            return False
+        self._end(name, confirmed=False)
+        self.claims[name] = Claim(node, request.holding, None)
+        return True
+
+    def drop(self, name):
+        """A release, or the end of a lease."""
+        return self.claims.pop(name, None) is not None
+
+    def report(self, node, instances):
+        before, self.reported[node] = self.reported[node], dict(instances)
+        self.down.discard(node)
+        for name, holding in instances.items():
+            claim = self.claims.get(name)
+            if claim and claim.node == node and (name not in before or holding.size == claim.holding.size):
+                self._end(name, confirmed=True)
+
+    def _end(self, name, confirmed, but=None):
+        if claim := self.claims.pop(name, None):
+            self._confirmed.update({(asker, name): confirmed for asker in claim.askers - {but}})
+
+    def _without_replaced_claims(self, request):
+        trial = deepcopy(self)
+        for name in request.instances:
+            if self.keeps(request, name) is None:
+                trial._end(name, confirmed=False, but=request)
+        return trial
+
+    def _has_dead_end(self, request, names, nodes):
+        """A node that cannot take one instance drops out for the rest."""
+        if not names:
+            return False
+        name, *rest = names
+        nodes = [node for node in nodes if self.allows(request, name, node)]
+        for node in nodes:
+            self.claims[name] = Claim(node, request.holding, None)
+            if self._has_dead_end(request, rest, nodes):
+                return True
+            del self.claims[name]
+        return not nodes
+
+    def _held(self, name, node):
+        """In each pool, the larger of what is reported and what is claimed."""
+        sizes = [Size(0, 0)]
+        if name in self.reported[node]:
+            sizes.append(self.reported[node][name].size)
+        if name in self.claims and self.claims[name].node == node:
+            sizes.append(self.claims[name].holding.size)
+        return Size(*map(max, zip(*sizes, strict=True)))
+
+    def _has_room(self, name, node, size):
+        running = self.reported[node][name].size if name in self.reported[node] else Size(0, 0)
+        pools = zip(self.used(node, without=name), running, size, self.capacity, strict=True)
+        # Asking for no more than it has is fine, even on a node that reports more than its capacity.
+        return all(asks <= has or others + asks <= limit for others, has, asks, limit in pools)
+
+    def _keeps_policy(self, request, name, host):
+        group = request.holding.group
+        if not group or host in self._hosts_of(name):  # staying makes a broken group no worse
+            return True
+        members = set(request.listed)
+        members.update(each for each, claim in self.claims.items() if claim.holding.group == group)
+        for listed in self.reported.values():
+            members.update(each for each, holding in listed.items() if holding.group == group)
+        counts = Counter(each for member in members - {name} for each in self._hosts_of(member))
+        if group.most:
+            return counts[host] < group.most
+        allowed = {*counts, *request.group_hosts}
+        return not allowed or host in allowed
+
+    def _hosts_of(self, name):
+        nodes = (self.runs_on(name) - self.down) or self.runs_on(name)
+        if name in self.claims:
+            nodes.add(self.claims[name].node)
+        return {self.hosts[node] for node in nodes}
