@@ -1,0 +1,1 @@
+"""Three daemons under load and random faults, with a checker for the four promises."""
