@@ -74,7 +74,7 @@ class Planned(NamedTuple):
 class LedgerMachine(RuleBasedStateMachine):
     def __init__(self, url):
         super().__init__()
-        self.ledger = Ledger(url, DEFAULT={"service_down_time": 3600})
+        self.ledger = Ledger(url, DEFAULT={"service_down_time": 3600}, scheduler={"request_deadline": 1})
         self.workers = [self.ledger.worker, self.ledger.new_worker()]
         self.planner = FeedReader(self.ledger.store, Mirror)
         self.model = LedgerModel(HOSTS, CAPACITY)
@@ -163,6 +163,16 @@ class LedgerMachine(RuleBasedStateMachine):
         first = len(self.plans)
         for request in data.draw(st.lists(requests(most=2, kinds=[kind]), min_size=2, max_size=3)):
             self.plan(request)
+        for planned in self.plans[first:]:
+            self._commit(planned)
+
+    @rule(request=requests(most=1, kinds="apt"), number=st.integers(0, 2), on=nodes, dies=st.booleans())
+    def overtake_a_plan_with_a_member(self, request, number, on, dies):
+        first = len(self.plans)
+        self.plan(request)
+        self.report_unasked(on, f"{request.instances[0][0]}{number}", Size(1, 1))
+        if dies:
+            self.fall_silent(on)
         for planned in self.plans[first:]:
             self._commit(planned)
 

@@ -7,7 +7,8 @@ from tools.fault_run.history import Holding
 CAPACITY = (16, 32_768)
 _SIZES = [(1, 2048), (1, 4096), (2, 2048), (2, 4096), (4, 8192), (6, 8192)]
 _FULL = 0.85  # of the vCPUs that run; pending claims take much of the rest
-_GROUP_LIMITS = [1, 1, 1, 2, None, None]
+_GROUP_LIMITS = [1, None, 1, 2, None] * 5
+_BURST = 12  # requests in a row that share a group, so that its members race each other
 GROUPS = {str(uuid.uuid5(uuid.NAMESPACE_OID, f"group-{n}")): most for n, most in enumerate(_GROUP_LIMITS)}
 
 
@@ -32,7 +33,7 @@ class Conductor:
     def _boot(self):
         count = self._random.choice([1, 1, 1, 2, 3])
         instances = [str(uuid.UUID(int=self._random.getrandbits(128), version=4)) for _ in range(count)]
-        group = self._random.choice(list(GROUPS)) if self._chance(0.6) else None
+        group = list(GROUPS)[self._caller.selects // _BURST % len(GROUPS)] if self._chance(0.7) else None
         holding = Holding(self._random.choice(_SIZES), group)
         request = self._caller.request("select", instances, holding=holding)
         if not (answer := self._select(request)):
