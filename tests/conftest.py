@@ -1,8 +1,10 @@
 import os
 import tempfile
+from contextlib import ExitStack
 
 import pytest
 
+from scheduler_daemon import api
 from tests.harness.deployment import Deployment
 from tests.harness.servers import MissingServer, RabbitServer, RedisServer
 
@@ -62,3 +64,19 @@ def deployment(tmp_path, redis_server, rabbit_server, monkeypatch):
     deployment = Deployment(tmp_path, redis_server.url, rabbit_server.url)
     yield deployment
     deployment.close()
+
+
+@pytest.fixture
+def closing():
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def config(deployment):
+    return api.Config([deployment.config_file])
+
+
+@pytest.fixture
+def client(config, closing):
+    return closing(api.SchedulerClient(config, timeout=30))

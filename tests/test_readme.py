@@ -46,7 +46,7 @@ def run_python(code, folder):
     return result.stdout
 
 
-def test_the_real_set_up(reader):
+def test_the_real_set_up(reader, rabbit_server):
     outputs = []
     for line in blocks("README.md", "sh")[3].splitlines():
         result = run_command(*shlex.split(line), cwd=reader)
@@ -61,6 +61,10 @@ def test_the_real_set_up(reader):
     ]
     assert [text in output for text, output in zip(expected, outputs, strict=True)] == [True] * 5
     assert re.fullmatch(r"\S+ \['\S+', '\S+'\]\n", run_python(blocks("README.md", "python")[0], reader))
+    caller, consumer = blocks("docs/protocol.md", "python")
+    assert re.fullmatch(r"[\w-]+\n", run_python(caller, reader))
+    consumer = consumer.replace(":5672", f":{rabbit_server.port}")
+    assert re.fullmatch(r"scheduler\.select_destinations\.\w+ req-\S+\n", run_python(consumer, reader))
     run_python(blocks("docs/reporting.md", "python")[0], reader)
     assert (
         "host: compute-1"

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import signal
 
 from scheduler_daemon.agent.agent import Agent
@@ -20,7 +21,11 @@ def main(argv: list[str] | None = None) -> int:
         NAME, description, f"{NAME} --config-file scheduler.conf", command.config_options()
     )
     arguments = parser.parse_args(argv)
-    return command.exit_status(NAME, lambda: _report(arguments))
+    try:
+        return command.exit_status(NAME, lambda: _report(arguments))
+    except Exception:
+        LOG.exception("Unexpected failure")
+        return os.EX_SOFTWARE  # Python's own 1 would tell systemd that the node was taken over
 
 
 def _report(arguments: argparse.Namespace) -> int:

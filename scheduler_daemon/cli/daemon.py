@@ -9,9 +9,10 @@ import argparse
 import logging
 
 from scheduler_daemon.cli import command
+from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.service.policy_keeper import PolicyKeeper
-from scheduler_daemon.service.preflight import check_servers
+from scheduler_daemon.service.preflight import check_servers, review_config
 from scheduler_daemon.service.supervisor import Supervisor
 
 LOG = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _serve(arguments: argparse.Namespace) -> int:
+    if errors := review_config(arguments.config_file, arguments.config_dir).errors:
+        raise InvalidInput("; ".join(errors))
     config = command.read_config(arguments)
     keeper = PolicyKeeper(config)
     command.log_as_a_service(config, NAME)

@@ -34,7 +34,7 @@ class LiveFleet:
                 or [table.row_of[node] for _ in {node} & table.row_of.keys()]
             ):
                 raise InvalidInput(f"The fleet has no host or node {name!r}{self.suggestion(name)}")
-            rows += found
+            rows += sorted(found, key=lambda row: table.records[row].node)
         return list(dict.fromkeys(rows))
 
     def suggestion(self, name: str) -> str:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
 import oslo_messaging
@@ -53,6 +54,10 @@ def broker_address(config: Config, *, for_notifications: bool = False) -> str:
         url = oslo_messaging.TransportURL.parse(config.oslo, own_url)
     except (oslo_messaging.InvalidTransportURL, ValueError):
         raise InvalidInput(_BAD_URL) from None
+    if url.transport not in {each.name for each in entry_points(group="oslo.messaging.drivers")} | {
+        "kombu+memory"
+    }:
+        raise InvalidInput(_BAD_URL)
     return ", ".join(f"{host.hostname}:{host.port or 5672}" for host in url.hosts) or "localhost:5672"
 
 

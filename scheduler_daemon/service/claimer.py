@@ -52,7 +52,6 @@ class Claimer:
         self._random = np.random.default_rng()
         self._policy: Policy | None = None
         self._outage: SchedulerUnavailable | None = None
-        self._settled_at = 0.0
 
     @property
     def table(self) -> FleetTable:
@@ -115,7 +114,7 @@ class Claimer:
             decision = attempt()  # most need no more, and setting up retries is not free
         except ClaimRefused:
             decision = _retry(attempt, deadline, seconds)
-        if decision.failure and time.monotonic() < self._settled_at and self._has_silent_nodes():
+        if decision.failure and self.reader.silence_is_doubtful and self._has_silent_nodes():
             raise SchedulerUnavailable(
                 "Redis was away, and some agents have not yet had time to report again"
             )
@@ -189,9 +188,7 @@ class Claimer:
         except SchedulerUnavailable as error:
             self._outage = error
             raise
-        if self._outage:
-            # No heartbeat arrived meanwhile, so healthy nodes may look down for a moment.
-            self._outage, self._settled_at = None, time.monotonic() + self._store.settings.store.recovery_time
+        self._outage = None
 
 
 def _retry(attempt: Callable[[], Decision], deadline: float, seconds: float) -> Decision:

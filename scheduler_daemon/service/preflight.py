@@ -8,7 +8,7 @@ import redis
 from scheduler_daemon.conf.config import Config, InvalidOptions
 from scheduler_daemon.conf.pairs import parse_address
 from scheduler_daemon.engine.policy import InvalidPolicy, Policy, load_policy
-from scheduler_daemon.messaging.transport import check_broker, notification_transport, rpc_transport
+from scheduler_daemon.messaging.transport import broker_address, check_broker
 from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
 from scheduler_daemon.store.client import is_in_memory
 from scheduler_daemon.store.connection import Store
@@ -36,7 +36,7 @@ def review_config(files: list[str], dirs: list[str]) -> Review:
     settings = config.settings
     for check in (
         lambda: Store(settings),
-        lambda: (rpc_transport(config), notification_transport(config)),
+        lambda: (broker_address(config), broker_address(config, for_notifications=True)),
         lambda: settings.monitoring.bind and parse_address("[monitoring] bind", settings.monitoring.bind),
     ):
         try:

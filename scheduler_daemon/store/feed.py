@@ -53,6 +53,7 @@ class FeedReader(Generic[C]):
         self.reloads = 0
         self.expired = 0  # leases that its calls have ended
         self.caught_up_at = time.monotonic()
+        self.silence_is_doubtful = False  # nodes may be down only because Redis was away
         self.hold: str | None = None  # why nothing may be scheduled now
         self._store, self._new_copy, self._read_only = store, new_copy, read_only
         self._seen_id: str | None = None
@@ -84,6 +85,7 @@ class FeedReader(Generic[C]):
                 )
             if status != b"more":
                 self.caught_up_at, self.hold = time.monotonic(), _HOLDS.get(status)
+                self.silence_is_doubtful = status == b"doubtful"
                 if self.hold and not self._read_only:
                     raise StoreOnHold(self.hold)
                 return _whereabouts(*reply[1:])

@@ -9,6 +9,7 @@ from scheduler_daemon.model.history import RecordedDecision, WorkerStatus
 from scheduler_daemon.store.connection import Store
 
 _BATCH = 250
+_MOST_WAITING = 20_000
 
 
 class History:
@@ -17,7 +18,7 @@ class History:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.size = store.settings.store.history_size
-        self._waiting: deque[tuple[str, RecordedDecision]] = deque(maxlen=self.size)
+        self._waiting: deque[tuple[str, RecordedDecision]] = deque(maxlen=_MOST_WAITING)
 
     def add(self, instance_uuid: str, decision: RecordedDecision) -> None:
         self._waiting.append((instance_uuid, decision))

@@ -66,6 +66,29 @@ class RedisServer:
             (self.folder / name).unlink(missing_ok=True)
 
 
+class SentinelServer:
+    def __init__(self, folder, primary_port, *lines):
+        self.port = free_port()
+        self.client = redis.Redis(port=self.port, host="127.0.0.1", password="watch", protocol=2)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        settings = [
+            "bind 127.0.0.1",
+            f"port {self.port}",
+            "requirepass watch",
+            f"sentinel monitor scheduler 127.0.0.1 {primary_port} 1",
+            "sentinel down-after-milliseconds scheduler 1000",
+            "sentinel failover-timeout scheduler 3000",
+        ]
+        (path := Path(folder) / "sentinel.conf").write_text("\n".join([*settings, *lines, ""]))
+        self.process = Process(
+            [find_program("redis-server"), path, "--sentinel"], path.with_name("sentinel.log")
+        )
+        self.process.wait_for_log("+monitor")
+
+    def stop(self):
+        self.process.kill()
+
+
 class RabbitServer:
     def __init__(self, folder):
         self.folder = Path(folder)

@@ -3,7 +3,7 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from scheduler_daemon.api import (
+from scheduler_daemon.api import SchedulerUnavailable, (
     Instance,
     InvalidInput,
     Inventory,
@@ -159,3 +159,14 @@ def test_any_name_is_just_a_name(ledger, name):
     assert ledger.place(spec(2), "a") == [name]
     ledger.agent.report(node(name, instance("a", 2)))
     assert (ledger.used(name), ledger.claims()) == (2, {})
+
+
+def test_silence_that_no_worker_witnessed_is_not_yet_no_valid_host(ledger):
+    ledger.agent.report(node("h1"))
+    ledger.worker.keep_up()
+    ledger.fall_silent("h1")
+    ledger.store.redis.hset(ledger.store.key("meta"), "swept", 1)
+    with pytest.raises(SchedulerUnavailable, match="not yet had time"):
+        ledger.place(spec(), "a", worker=ledger.new_worker())
+    ledger.agent.heartbeat()
+    assert ledger.place(spec(), "a") == ["h1"]

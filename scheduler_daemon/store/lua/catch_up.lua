@@ -6,8 +6,16 @@ local FEED_PAGE = 200
 local more, expired, is_full = false, 0, false
 if not call.read_only then
   local silent = redis.call('ZRANGEBYSCORE', key('beats'), '-inf', now - call.down_time, 'LIMIT', 0, SWEEP_BATCH)
-  -- A full Redis refuses heartbeats too, so there silence proves nothing. Only a script's first write can tell.
-  is_full = #silent > 0 and type(redis.pcall('HSET', key('meta'), 'swept', now)) == 'table'
+  if #silent > 0 or now - meta_number('swept') > call.down_time / 10 then
+    -- A full Redis refuses heartbeats too, so there silence proves nothing. Only a script's first write can tell.
+    is_full = type(redis.pcall('HSET', key('meta'), 'swept', now)) == 'table' and #silent > 0
+  end
+  if #silent > 0 and not is_full and meta.swept then
+    if now - meta_number('swept') > call.down_time / 2 then
+      -- No worker was heard either, so it may be Redis that was away, and these nodes may be well.
+      set_meta('doubtful_until', now + math.min(call.recovery_time, call.down_time))
+    end
+  end
   for _, node in ipairs(is_full and {} or silent) do
     redis.call('ZREM', key('beats'), node)
     if state_of(node) then
@@ -54,4 +62,5 @@ local settled = {}
 for _, uuid in ipairs(call.request and redis.call('HKEYS', key_for('settled', call.request)) or {}) do
   settled[#settled + 1] = {uuid, redis.call('HGET', key_for('settled', call.request), uuid)}
 end
-return {identity(), expired, is_full and 'full' or hold() or 'current', entries, reported, members, settled}
+local status = is_full and 'full' or hold() or (now < meta_number('doubtful_until') and 'doubtful') or 'current'
+return {identity(), expired, status, entries, reported, members, settled}
