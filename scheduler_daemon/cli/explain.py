@@ -1,7 +1,6 @@
 """`schedctl explain`: what the daemon would decide, and why."""
 
 import argparse
-import sys
 from typing import Any
 
 import msgspec
@@ -18,9 +17,8 @@ from scheduler_daemon.fit.request import mentioned_instances
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.context import Context
-from scheduler_daemon.model.errors import InvalidInput, InvalidRequest, PluginError
+from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.request import SelectCall
-from scheduler_daemon.model.text import printable
 
 _INSTANCES_SHOWN = 20
 
@@ -52,29 +50,20 @@ def _explain(arguments: argparse.Namespace, config: Config) -> int:
     for name in arguments.host:
         if name not in fleet.table.row_of and not fleet.table.rows_of_host(name):
             raise InvalidInput(f"--host: the fleet has no {name!r}{suggestion(name, fleet.table.row_of)}")
-    status = 0
-    for number, call in enumerate(calls, 1):
-        if len(calls) > 1 and arguments.format == "table":
-            print(f"{chr(10) * (number > 1)}== Request {number} of {len(calls)} ==")
-        try:
-            decision = explain(policy, fleet, call)
-        except (InvalidRequest, PluginError) as error:
-            if len(calls) == 1:
-                raise
-            # The other requests still get their answers, each on its own line.
-            status = error.exit_status
-            print(f"schedctl: request {number}: {printable(str(error))}", file=sys.stderr)
-            if arguments.format == "json":
-                print_json({"selections": None, "resources": {}, "hosts": [], "error": str(error)})
-            continue
+
+    def show(call: SelectCall) -> int:
+        decision = explain(policy, fleet, call)
         assert decision.explanation
         if arguments.format == "json":
             print_json(_as_data(decision, decision.explanation))
         else:
             shown = decision.failure_explanation or decision.explanation
             _print_for_a_person(decision, shown, arguments.host, max(arguments.top, 1))
-        status = max(status, decision.failure.exit_status if decision.failure else 0)
-    return status
+        return decision.failure.exit_status if decision.failure else 0
+
+    return inputs.answer_each(
+        calls, arguments.format, show, {"selections": None, "resources": {}, "hosts": []}
+    )
 
 
 def _as_data(decision: Decision, explanation: Explanation) -> dict[str, Any]:

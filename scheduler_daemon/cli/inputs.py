@@ -2,8 +2,10 @@
 
 import argparse
 import re
+import sys
+from collections.abc import Callable
 
-from scheduler_daemon.cli.output import progress, warn
+from scheduler_daemon.cli.output import print_json, progress, warn
 from scheduler_daemon.cli.subcommands import pair_argument
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.policy import Policy, load_policy
@@ -11,12 +13,15 @@ from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.fleet_file import read_fleet_file
 from scheduler_daemon.formats.request_file import ShortRequest, read_request_file
-from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.errors import InvalidInput, InvalidRequest, PluginError
 from scheduler_daemon.model.request import SelectCall
+from scheduler_daemon.model.snapshot import FleetSnapshot
+from scheduler_daemon.model.text import printable
 from scheduler_daemon.store.connection import Store
 from scheduler_daemon.store.snapshots import read_snapshot
 
 _MEGABYTES = {"M": 1, "G": 1024, "T": 1024**2}
+_SMALL_FLAGS = ("vcpus", "ram", "disk", "count", "zone", "spec")
 _FLAGS = {"vcpus": "--vcpus", "memory_mb": "--ram", "root_gb": "--disk", "count": "--count"}
 
 
@@ -57,19 +62,21 @@ def read_policy(config: Config) -> Policy:
     return policy
 
 
-def read_fleet(arguments: argparse.Namespace, config: Config) -> OfflineFleet:
+def read_snapshot_for(arguments: argparse.Namespace, config: Config) -> FleetSnapshot:
     with progress("Reading the fleet"):
-        return OfflineFleet(
-            read_fleet_file(arguments.fleet) if arguments.fleet else read_snapshot(Store(config.settings))
-        )
+        return read_fleet_file(arguments.fleet) if arguments.fleet else read_snapshot(Store(config.settings))
+
+
+def read_fleet(arguments: argparse.Namespace, config: Config) -> OfflineFleet:
+    return OfflineFleet(read_snapshot_for(arguments, config))
+
+
+def names_a_request(arguments: argparse.Namespace) -> bool:
+    return any(getattr(arguments, flag) is not None for flag in ("request", *_SMALL_FLAGS))
 
 
 def read_calls(arguments: argparse.Namespace) -> list[SelectCall]:
-    given = [
-        flag
-        for flag in ("vcpus", "ram", "disk", "count", "zone", "spec")
-        if getattr(arguments, flag) is not None
-    ]
+    given = [flag for flag in _SMALL_FLAGS if getattr(arguments, flag) is not None]
     if arguments.request:
         if given:
             raise InvalidInput(f"--{given[0]} cannot be combined with --request")
@@ -89,3 +96,26 @@ def read_calls(arguments: argparse.Namespace) -> list[SelectCall]:
             "--zone" if error.place[0] == "availability_zone" else _FLAGS.get(str(error.place[-1]), "--spec")
         )
         raise InvalidInput(f"{flag}: {error.problem}") from None
+
+
+def answer_each(
+    calls: list[SelectCall],
+    output_format: str,
+    show: Callable[[SelectCall], int],
+    no_answer: dict[str, object],
+) -> int:
+    """The worst exit status. One invalid request among several does not cost the others their answers."""
+    status = 0
+    for number, call in enumerate(calls, 1):
+        if len(calls) > 1 and output_format == "table":
+            print(f"{chr(10) * (number > 1)}== Request {number} of {len(calls)} ==")
+        try:
+            status = max(status, show(call))
+        except (InvalidRequest, PluginError) as error:
+            if len(calls) == 1:
+                raise
+            status = error.exit_status
+            print(f"schedctl: request {number}: {printable(str(error))}", file=sys.stderr)
+            if output_format == "json":
+                print_json({**no_answer, "error": str(error)})
+    return status

@@ -7,12 +7,14 @@ import shtab
 from scheduler_daemon.cli import (
     aggregates,
     audit,
+    capacity,
     claims,
     command,
     config_check,
     explain,
     fleet,
     hosts,
+    simulate,
     status,
     why,
 )
@@ -36,7 +38,19 @@ def new_parser() -> argparse.ArgumentParser:
     example = f"{NAME} explain --fleet fleet.yaml --vcpus 4 --ram 8G"
     parser = command.new_parser(NAME, "Inspect and change the scheduler's fleet.", example, shared_options())
     subcommands = Subcommands(parser)
-    for module in (status, why, explain, hosts, aggregates, claims, fleet, audit, config_check):
+    for module in (
+        status,
+        why,
+        explain,
+        capacity,
+        simulate,
+        hosts,
+        aggregates,
+        claims,
+        fleet,
+        audit,
+        config_check,
+    ):
         module.add_to(subcommands)
     example = f"completion bash > /etc/bash_completion.d/{NAME}"
     completion = subcommands.add_without_config(

@@ -64,6 +64,14 @@ class Config:
     def reread(self) -> "Config":
         return Config(*self._sources)
 
+    def with_file(self, path: str | Path) -> "Config":
+        """This config with one more file, which wins over the others, and with no policy file."""
+        files, dirs, overrides = self._sources
+        scheduler = {**overrides.get("scheduler", {}), "json_config_location": ""}
+        return Config(
+            [*self._paths(files, dirs, overrides), path], overrides={**overrides, "scheduler": scheduler}
+        )
+
     def warnings(self) -> list[str]:
         """Options under old or unknown names. Ask after plugins have loaded, so that theirs are known."""
         unknown = (entries[-1] for entries in self._entries.values() if entries[-1].option is None)
@@ -102,13 +110,16 @@ class Config:
         return re.sub(r"\$\$|\\\$|\$(\w+)|\$\{(\w+)\}", fill, value)
 
     @staticmethod
-    def _read(files: list[str | Path], dirs: list[str | Path], overrides: Overrides) -> list[Entry]:
+    def _paths(files: list[str | Path], dirs: list[str | Path], overrides: Overrides) -> list[str | Path]:
         paths = list(files) if files or dirs or overrides else [DEFAULT_FILE] * DEFAULT_FILE.exists()
         for directory in map(Path, dirs):
             if not directory.is_dir():
                 raise InvalidInput(f"{directory}: not a directory")
             paths += sorted(directory.glob("*.conf"))
-        entries = [entry for path in paths for entry in read_entries(path)]
+        return paths
+
+    def _read(self, files: list[str | Path], dirs: list[str | Path], overrides: Overrides) -> list[Entry]:
+        entries = [entry for path in self._paths(files, dirs, overrides) for entry in read_entries(path)]
         for section, options in overrides.items():
             for key, value in options.items():
                 text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

@@ -130,6 +130,12 @@ class FilterScheduler(Struct, frozen=True):
     build_failure_weight_multiplier: Annotated[
         Reading, _help("Positive avoids hosts that failed builds.")
     ] = 1e6
+    build_failure_expiry: Annotated[
+        Share, _help("Seconds after its last failed build until a host's mark is ignored; 0 means never.")
+    ] = 0.0
+    weigh_by_share: Annotated[
+        bool, _help("Weigh free memory, vCPUs and disk as shares of each host's own, and not as amounts.")
+    ] = False
     cross_cell_move_weight_multiplier: Annotated[Reading, _help("Positive keeps a move in its cell.")] = 1e6
     image_props_weight_multiplier: Annotated[
         Reading, _help("Positive prefers hosts whose instances share the image's properties.")
@@ -205,6 +211,15 @@ class Monitoring(Struct, frozen=True):
     ] = ""
 
 
+class Capacity(Struct, frozen=True):
+    flavors: Annotated[
+        list[str],
+        _help("NAME=THRESHOLD pairs: export how many more fit, and warn when that is below the threshold."),
+    ] = []
+    request_file: Annotated[str, _help("A request file that has one request for each of those flavors.")] = ""
+    interval: Annotated[Seconds, _help("Seconds between counts.")] = 10
+
+
 class Agent(Struct, frozen=True):
     node: Annotated[str, _help("The node's name. The default is the host's.")] = ""
     node_uuid: Annotated[Uuid | None, _help("The node's UUID. The default is derived from its name.")] = None
@@ -233,4 +248,5 @@ class Settings(Struct, frozen=True):
     notifications: Notifications = field(default_factory=Notifications)
     store: Store = field(default_factory=Store)
     monitoring: Monitoring = field(default_factory=Monitoring)
+    capacity: Capacity = field(default_factory=Capacity)
     agent: Agent = field(default_factory=Agent)

@@ -7,16 +7,14 @@ import msgspec
 import numpy as np
 
 from scheduler_daemon.engine.blame import blaming
-from scheduler_daemon.engine.drivers import HostManager
+from scheduler_daemon.engine.chain import rank_hosts
 from scheduler_daemon.engine.explanation import Explanation, explain, grounds, no_valid_host
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.engine.ranking import Ranking
-from scheduler_daemon.engine.shortlist import Funnel, Shortlist, keep_all
-from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.engine.shortlist import Funnel, Shortlist
+from scheduler_daemon.filters.groups import ServerGroupSpreadFilter
 from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Mask
-from scheduler_daemon.fleet.fleet import Fleet, table_of
-from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.formats.wire_selections import LIMIT_NAMES
 from scheduler_daemon.model.context import Context
@@ -63,27 +61,6 @@ def decide(policy: Policy, table: FleetTable, call: SelectCall, circumstances: C
         return _Planner(policy, table, call, circumstances).run()
 
 
-class _Visible(Filter):
-    RUN_ON_REBUILD = True
-
-    def __init__(self, manager: HostManager) -> None:
-        super().__init__(manager.settings)
-        self._manager = manager
-
-    @property
-    def name(self) -> str:
-        return self._manager.name
-
-    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
-        return self._manager.visible(fleet, request)
-
-    def reason(self, host: HostState, request: Request) -> str:
-        return "is not offered by the host manager"
-
-    def cause(self, request: Request) -> str:
-        return f"not offered by {self.name}"
-
-
 class _Planner:
     def __init__(
         self, policy: Policy, table: FleetTable, call: SelectCall, circumstances: Circumstances
@@ -97,9 +74,6 @@ class _Planner:
             if uuid in table.claims:
                 table.move_claim(uuid, None)  # the new claim replaces it
         self._request = Request(spec, self._demand, circumstances.context, table, circumstances.whereabouts)
-        self._hard_rules = [*policy.hard_rules, *([] if spec.skips_filters else policy.group_rules)]
-        if type(policy.host_manager) is not HostManager:
-            self._hard_rules.append(_Visible(policy.host_manager))
         only = circumstances.only_node
         self._funnel = Funnel(np.ones(len(table), bool) if only is None else Fleet(table).is_node([only]))
         self._plugin_limits: dict[str, dict[str, int]] = {}
@@ -134,19 +108,8 @@ class _Planner:
         return decision
 
     def _rank(self, uuid: str, index: int) -> tuple[Fleet, Shortlist]:
-        policy, request = self._policy, self._request
-        request.instance_uuid, request.index = uuid, index
-        truth = Fleet(self._table, policy.ratio_keys)
-        filters = [] if request.spec.skips_filters else policy.filters
-        hosts = Shortlist(truth, request, self._given.random, self._funnel, filters, policy.weighers)
-        keep_all(hosts, self._hard_rules)
-        with blaming(policy.host_manager.name):
-            hosts.fleet = policy.host_manager.view(truth, request)
-            if not isinstance(hosts.fleet, Fleet) or table_of(hosts.fleet) is not self._table:
-                raise TypeError("view must return the fleet, or the result of its replace")
-        with blaming(policy.driver.name):
-            policy.driver.rank(hosts)
-        return truth, hosts
+        self._request.instance_uuid, self._request.index = uuid, index
+        return rank_hosts(self._policy, self._table, self._request, self._funnel, self._given.random)
 
     def _place(self, uuid: str, hosts: Shortlist) -> Placement:
         options, refusals = self._policy.settings.filter_scheduler, self._given.refusals
@@ -180,7 +143,22 @@ class _Planner:
         policy = msgspec.json.encode(
             {"uuid": group.uuid, "policy": group.policy, "rules": group.rules}
         ).decode()
-        return GroupGuard(uuid=group.uuid, members=group.members, hosts=group.hosts, most=most, policy=policy)
+        guard = GroupGuard(
+            uuid=group.uuid, members=group.members, hosts=group.hosts, most=most, policy=policy
+        )
+        if not group.rules.spread_by:
+            return guard
+        fleet, request, rule = (
+            Fleet(self._table),
+            self._request,
+            ServerGroupSpreadFilter(self._policy.settings),
+        )
+        chosen = (self._table.records[self._table.row_of[node]].host for node in self._nodes.values())
+        hosts = {*request.members_on, *request.hosts_of(self._call.instances), *chosen}
+        domains = {host: sorted(rule.domains_of(fleet, request, host)) for host in hosts}
+        return msgspec.structs.replace(
+            guard, most_in_domain=group.rules.max_server_per_domain or 1, domains=domains
+        )
 
     def _selections(self, hosts: Shortlist | None) -> list[list[Selection]]:
         instances, table = self._call.instances, self._table

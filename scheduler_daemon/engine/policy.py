@@ -21,7 +21,11 @@ from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.weights.base import BaseHostWeigher, IsolatedWeigher, Weigher
 from scheduler_daemon.weights.condition import MetricsWeigher
 
-_GROUP_RULES = [groups.ServerGroupAntiAffinityFilter, groups.ServerGroupAffinityFilter]
+_GROUP_RULES = [
+    groups.ServerGroupAntiAffinityFilter,
+    groups.ServerGroupAffinityFilter,
+    groups.ServerGroupSpreadFilter,
+]
 _FILTER_METHODS = ("host_passes", "filter_all")
 _WEIGHER_METHODS = ("_weigh_object", "weigh_objects")
 _MULTIPLIERS = ("weight_multiplier", "_weight_multiplier")
@@ -73,7 +77,8 @@ class Policy:
         self.ratio_keys: dict[str, str] = {}
         for kind in sorted(enabled, key=_path):
             self.ratio_keys |= kind.ratio_keys if issubclass(kind, Filter) else {}
-        if not all(map(_is_built_in, self._classes)):
+        self.has_plugins = not all(map(_is_built_in, self._classes))
+        if self.has_plugins:
             check_global_options()
 
     def _hard_rule_classes(self) -> list[Any]:

@@ -64,12 +64,12 @@ class CapacityFilter(Filter):
     def passes(self, fleet: Fleet, request: Request) -> Mask:
         if request.demand.obstacle:
             return np.zeros(len(fleet), bool)
-        first, *others = (self._fits(fleet, request, name) for name in request.demand.resources)
+        first, *others = (self.fits(fleet, request, name) for name in request.demand.resources)
         for fits in others:
             first &= fits
         return first
 
-    def _fits(self, fleet: Fleet, request: Request, name: str) -> Mask:
+    def fits(self, fleet: Fleet, request: Request, name: str) -> Mask:
         pool, needed = fleet.pool(name), extra_needed(fleet, request, name)
         has_room: Mask = pool.used + needed <= pool.limit
         if not isinstance(needed, int):
@@ -104,7 +104,7 @@ class CapacityFilter(Filter):
         if obstacle := request.demand.obstacle:
             return {f"cannot serve it ({obstacle})": int(np.count_nonzero(rejected))}
         checks = (
-            (f"lack {name} (asked {asked})", self._fits(fleet, request, name))
+            (f"lack {name} (asked {asked})", self.fits(fleet, request, name))
             for name, asked in request.demand.resources.items()
         )
         return _count_by_first_cause(rejected, checks)

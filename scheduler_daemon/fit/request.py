@@ -34,6 +34,7 @@ class Request:
         self.context = context
         self.instance_uuid = spec.instance_uuid or ""
         self.index = 0
+        self.now = whereabouts.now
         self._table = table
         self._whereabouts = whereabouts
         self._members_on: dict[str, set[str]] = {}
@@ -86,7 +87,7 @@ class _RequestCopy(Request):
 
     def __init__(self, request: Request) -> None:
         self.demand, self.context = request.demand, request.context
-        self.instance_uuid, self.index = request.instance_uuid, request.index
+        self.instance_uuid, self.index, self.now = request.instance_uuid, request.index, request.now
         self._table, self._whereabouts = request._table, request._whereabouts
         self._shared_spec, self._shared_members = request.spec, request.members_on
         self._copies = {}

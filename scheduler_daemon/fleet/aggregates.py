@@ -36,3 +36,11 @@ class Membership:
 
     def zones(self, default: str) -> frozenset[str]:
         return self.metadata.get("availability_zone", frozenset()) - {""} or frozenset([default])
+
+    def domains(self, key: str, default_zone: str) -> frozenset[str]:
+        """The racks, zones or whatever else `key` names that these hosts are in."""
+        return (
+            self.zones(default_zone)
+            if key == "availability_zone"
+            else self.metadata.get(key, frozenset()) - {""}
+        )

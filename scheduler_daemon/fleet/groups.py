@@ -1,6 +1,7 @@
 """Whether the instances that a fleet holds keep their groups' policies."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 
 from scheduler_daemon.model.request import HardPolicy
 from scheduler_daemon.model.snapshot import FleetSnapshot
@@ -28,7 +29,10 @@ class Occupancy:
         ]
 
 
-def violation(group: HardPolicy, occupancy: Occupancy) -> str | None:
+def violation(
+    group: HardPolicy, occupancy: Occupancy, domains_of: Callable[[str, str], Iterable[str]]
+) -> str | None:
+    """`domains_of` takes a host and an aggregate key."""
     members = occupancy.hosts_by_member(group.uuid)
     counts = Counter(host for hosts in members for host in hosts)
     if group.policy == "affinity":
@@ -36,6 +40,13 @@ def violation(group: HardPolicy, occupancy: Occupancy) -> str | None:
         if counts and max(counts.values()) < len(members):
             return f"affinity, but its members are on {', '.join(sorted(counts))}"
         return None
-    most = group.rules.max_server_per_host or 1
-    crowded = [f"{count} on {host}" for host, count in sorted(counts.items()) if count > most]
-    return f"anti-affinity allows {most} on a host, but it has {', '.join(crowded)}" if crowded else None
+    limits = [("host", group.rules.max_server_per_host or 1, counts)]
+    if key := group.rules.spread_by:
+        domains = ({domain for host in hosts for domain in domains_of(host, key)} for hosts in members)
+        limits.append(
+            (key, group.rules.max_server_per_domain or 1, Counter(each for own in domains for each in own))
+        )
+    for kind, most, counted in limits:
+        if crowded := [f"{count} on {place}" for place, count in sorted(counted.items()) if count > most]:
+            return f"anti-affinity allows {most} on a {kind}, but it has {', '.join(crowded)}"
+    return None

@@ -1,5 +1,6 @@
 """A fleet built from a snapshot, with no store behind it."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -24,7 +25,11 @@ class OfflineFleet:
                 used.update(instance.resources)
                 self._reported[instance.uuid].append(node.node)
             state = NodeState(
-                up=not entry.down, disabled=entry.disabled, forced_down=entry.forced_down, reported=used
+                up=not entry.down,
+                disabled=entry.disabled,
+                forced_down=entry.forced_down,
+                failed_at=entry.last_failed_build,
+                reported=used,
             )
             self.table.put_node(node.node, node.packed_facts())
             self.table.put_instances(node.node, msgspec.json.encode(node.instances))
@@ -40,4 +45,5 @@ class OfflineFleet:
         return Whereabouts(
             {uuid: self._reported[uuid] for uuid in {*uuids, *members} if uuid in self._reported},
             list(members),
+            now=time.time(),
         )

@@ -25,6 +25,7 @@ _COLUMN_TYPES: dict[str, Any] = {
     "claims": np.int64,
     "num_io_ops": np.int64,
     "failed_builds": np.int64,
+    "failed_at": np.int64,
     "hypervisor_version": np.int64,
     "disk_available_least": np.int64,
     "free_pci_devices": np.int64,
@@ -232,7 +233,7 @@ class FleetTable:
             return
         record = self.records[row]
         record.shape, record.agent, record.reason = state.shape, state.agent, state.reason
-        for column in ("up", "disabled", "forced_down", "claims"):
+        for column in ("up", "disabled", "forced_down", "claims", "failed_at"):
             self._columns[column][row] = getattr(state, column)
         self._put_amounts(self._reported, row, state.reported, 0)
         self._put_amounts(self._pending, row, state.pending, 0)
@@ -305,6 +306,28 @@ class FleetTable:
             for uuid, claim in before.items():
                 if self.claims.get(uuid) is not claim:
                     self.move_claim(uuid, claim)
+
+    @contextmanager
+    def loaded_with(self, resources: Mapping[str, int], counts: Column) -> Iterator[None]:
+        """For a while, each node's totals count that many more claims of this size."""
+
+        def add(sign: int) -> None:
+            self._columns["claims"][: len(self)] += sign * counts
+            for pool, amount in {**resources, INSTANCE_POOL: 1}.items():
+                for arrays in (self._pending, self._used):
+                    self._array(arrays, pool, 0)[: len(self)] += sign * amount * counts
+
+        add(1)
+        try:
+            yield
+        finally:
+            add(-1)
+
+    def count_reported(self, row: int, instance: Instance, sign: int) -> None:
+        """Add an instance to a node's reported totals, or with a sign of -1 take it out."""
+        for pool, amount in {**instance.resources, INSTANCE_POOL: 1}.items():
+            for arrays in (self._reported, self._used):
+                self._array(arrays, pool, 0)[row] += sign * amount
 
     def _beyond_reported(self, row: int, instance: Instance) -> Mapping[str, int]:
         reported = self.reported_use(row, instance.uuid)

@@ -18,6 +18,7 @@ FORMAT = 1
 MAX_NODES = 1_000_000
 
 _Count = Annotated[int, Meta(ge=1, le=MAX_NODES, description=f"a whole number from 1 to {MAX_NODES}")]
+_Time = Annotated[int, Meta(ge=0, le=2**40, description="whole seconds since 1970")]
 _Format = Annotated[int, Meta(ge=1, le=FORMAT, description=f"{FORMAT}, the newest that this release reads")]
 
 
@@ -34,6 +35,7 @@ class _Host(Node, frozen=True, kw_only=True):
     disabled: bool = False
     disabled_reason: Label = ""
     forced_down: bool = False
+    last_failed_build: _Time = 0
     agent: bool = False
     down: bool = False
 
@@ -98,7 +100,14 @@ def _expand(host: _Host, place: Place) -> Iterator[NodeEntry]:
         except ValueError as error:
             raise FieldError((*place, "instances"), str(error)) from None
         yield NodeEntry(
-            node, pending, host.disabled, host.forced_down, host.agent, host.down, host.disabled_reason
+            node,
+            pending,
+            host.disabled,
+            host.forced_down,
+            host.agent,
+            host.down,
+            host.disabled_reason,
+            host.last_failed_build,
         )
 
 
@@ -119,6 +128,10 @@ def host_data(entry: NodeEntry) -> dict[str, Any]:
     data: dict[str, Any] = msgspec.to_builtins(entry.report, str_keys=True)
     pending = [{**msgspec.to_builtins(instance), "pending": True} for instance in entry.pending]
     instances = [*data.pop("instances", []), *pending]
-    marks = {name: value for name in ("disabled_reason", "agent", "down") if (value := getattr(entry, name))}
+    marks = {
+        name: value
+        for name in ("disabled_reason", "last_failed_build", "agent", "down")
+        if (value := getattr(entry, name))
+    }
     flags = {"disabled": entry.disabled, "forced_down": entry.forced_down, **marks}
     return {**data, "cell": entry.report.cell, **flags, "instances": instances}

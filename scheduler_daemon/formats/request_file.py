@@ -1,6 +1,7 @@
 """Request files: the short form that people write, or the arguments of a recorded call."""
 
 import uuid
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,8 @@ class ShortRequest(Struct, kw_only=True):
         if self.count not in (None, len(uuids)):
             raise FieldError(("count",), f"is {self.count}, but instance_uuids lists {len(uuids)}")
         zone, host, node = _split_zone(self.availability_zone or "")
-        spec = RequestSpec(
+        new_spec = partial(
+            RequestSpec,
             flavor=self.flavor,
             image=structs.replace(self.image, properties=with_current_names(self.image.properties)),
             instance_uuid=uuids[0],
@@ -69,7 +71,7 @@ class ShortRequest(Struct, kw_only=True):
             is_bfv=self.boot_from_volume,
         )
         try:
-            return SelectCall(spec, uuids)
+            return SelectCall(new_spec(), uuids)
         except ValueError as error:
             raise FieldError((), str(error)) from None
 

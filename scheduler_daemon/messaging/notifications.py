@@ -13,6 +13,7 @@ import oslo_messaging
 
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.formats import payloads
+from scheduler_daemon.formats.nova_objects import wrap
 from scheduler_daemon.messaging.batches import BatchingTransport
 from scheduler_daemon.messaging.transport import ContextSerializer, notification_transport
 from scheduler_daemon.model.context import Context
@@ -38,6 +39,13 @@ class Event(NamedTuple):
     rejections: Mapping[str, int] = MappingProxyType({})
 
 
+class Shortage(NamedTuple):
+    flavor: str
+    fits: int
+    threshold: float
+    runs_out: str | None
+
+
 class Notifications:
     """Delivery is at most once, and in order. `on_drop` is told of each event or message that is given up."""
 
@@ -49,12 +57,12 @@ class Notifications:
         self._transport = BatchingTransport(notification_transport(config), self._drop)
         self._publishers = publishers(config, self._transport)
         self._room = config.settings.notifications.max_backlog
-        self._waiting: deque[Event] = deque()
+        self._waiting: deque[Event | Shortage] = deque()
         self._has_work, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._send_all, name="notifications", daemon=True)
         self._thread.start()
 
-    def send(self, event: Event) -> None:
+    def send(self, event: Event | Shortage) -> None:
         if len(self._waiting) >= self._room:
             self._drop(1, "the broker is not taking them")
         elif self._publishers:
@@ -96,8 +104,13 @@ class Notifications:
                         self._drop(1, f"{type(error).__name__}: {error}")
                 self._transport.flush()
 
-    def _publish(self, event: Event) -> None:
+    def _publish(self, event: Event | Shortage) -> None:
         for notifier, payload_of in self._publishers:
+            if isinstance(event, Shortage):
+                data = event._asdict()
+                payload = wrap("CapacityPayload", "1.0", data) if payload_of is _versioned else data
+                notifier.warn(Context(), "scheduler.capacity.low", payload)
+                continue
             publish = notifier.error if event.phase == "error" else notifier.info
             publish(event.context, f"scheduler.select_destinations.{event.phase}", payload_of(event))
 

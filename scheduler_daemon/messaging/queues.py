@@ -20,7 +20,7 @@ def queue_states(config: Config, seconds: float) -> dict[str, QueueState]:
         *config.oslo.oslo_messaging_notifications.topics,
         *config.settings.notifications.versioned_notifications_topics,
     ]
-    notifications = [f"{topic}.{priority}" for topic in topics for priority in ("info", "error")]
+    notifications = [f"{topic}.{priority}" for topic in topics for priority in ("info", "warn", "error")]
     requests_link, notifications_link = (
         transport.rpc_transport(config),
         transport.notification_transport(config),

@@ -19,6 +19,7 @@ class NodeState(Struct, frozen=True, kw_only=True):
     disabled: bool = False
     forced_down: bool = False
     reason: str = ""  # why an operator disabled it
+    failed_at: int = 0  # when failed_builds last rose, in seconds since 1970; 0 if unknown
     reported: dict[str, int] = {}
     pending: dict[str, int] = {}  # what claims hold beyond what is reported
     claims: int = 0
@@ -47,6 +48,8 @@ class GroupGuard(Struct, frozen=True, kw_only=True, omit_defaults=True):
     members: list[str] = []
     hosts: list[str] = []
     most: int | None = None
+    most_in_domain: int | None = None
+    domains: dict[str, list[str]] = {}  # of each host that the plan knew to hold a member, or chose
     policy: str | None = None  # a packed HardPolicy, which the store keeps
 
 
@@ -62,3 +65,4 @@ class Whereabouts(Struct, frozen=True):
     reported: Mapping[str, Sequence[str]] = {}  # instance to the nodes that list it
     members: Sequence[str] = ()  # claimed or reported under the group's UUID
     settled: Mapping[str, str] = {}  # this request's ended claims: the node that confirmed, or ""
+    now: float = 0.0  # the store's clock

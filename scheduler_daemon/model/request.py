@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from scheduler_daemon.model.fields import (
     MAX_INSTANCES,
@@ -75,6 +75,12 @@ class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class GroupRules(Struct, frozen=True, omit_defaults=True):
     max_server_per_host: Positive | None = None
+    spread_by: Name | None = None  # an aggregate key, such as rack, each of whose values is a domain
+    max_server_per_domain: Positive | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_server_per_domain and not self.spread_by:
+            raise ValueError("max_server_per_domain needs spread_by")
 
 
 class HardPolicy(Struct, frozen=True, omit_defaults=True):
@@ -103,6 +109,8 @@ class ServerGroup(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         force_setattr(self, "uuid", self.uuid and self.uuid.lower())
         force_setattr(self, "members", [member.lower() for member in self.members])
+        if self.rules.spread_by and self.policy != "anti-affinity":
+            raise ValueError("rules.spread_by needs the policy anti-affinity")
 
     @property
     def policies(self) -> list[str]:
@@ -176,6 +184,14 @@ class RequestSpec(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         force_setattr(self, "instance_uuid", self.instance_uuid and self.instance_uuid.lower())
+        # Nova's API takes no rules of ours for a group, but it does pass any hint on.
+        group, keys = self.instance_group, self.scheduler_hints.get("spread_by")
+        if keys and not (group and group.rules.spread_by):
+            if not group or group.policy != "anti-affinity" or len(keys) > 1 or not 0 < len(keys[0]) <= 255:
+                raise ValueError("the hint spread_by takes one aggregate key, and an anti-affinity group")
+            force_setattr(
+                self, "instance_group", replace(group, rules=replace(group.rules, spread_by=keys[0]))
+            )
 
     def get_scheduler_hint(self, hint_name: str, default: Any = None) -> Any:
         """A hint's one value, or a list if it has several."""

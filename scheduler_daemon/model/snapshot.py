@@ -16,6 +16,7 @@ class NodeEntry(Struct, frozen=True):
     agent: bool = False
     down: bool = False
     disabled_reason: str = ""
+    last_failed_build: int = 0  # seconds since 1970; 0 if unknown
 
 
 class FleetSnapshot(Struct, frozen=True):

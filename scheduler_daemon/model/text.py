@@ -1,9 +1,12 @@
 """Text that comes from outside: decoding it, and showing it safely."""
 
 import codecs
+import gzip
+import io
 import os
 import re
 import sys
+import zlib
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -21,7 +24,7 @@ _USER_AND_PASSWORD = re.compile(r"(://|,)([^:/@,\s]*):\S*?@(?=[^@,\s]*(?:,|\s|$)
 _PASSWORD_PARAMETER = re.compile(r"(password=)[^&\s]*", re.IGNORECASE)
 
 
-def read_text(path: str | Path, *, errors: str = "strict") -> str:
+def read_text(path: str | Path, *, errors: str = "strict", gunzip: bool = False) -> str:
     """A file's text with plain newlines, in whichever Unicode form it was saved. `-` is standard input."""
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file:
@@ -29,6 +32,11 @@ def read_text(path: str | Path, *, errors: str = "strict") -> str:
             raw = b"" if too_large else file.read(MAX_FILE_BYTES + 1)  # a pipe has no size
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
+    if gunzip and raw.startswith(b"\x1f\x8b"):
+        try:
+            raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_FILE_BYTES + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InvalidInput(f"{path}: not a whole gzip file: {error}") from None
     if too_large or len(raw) > MAX_FILE_BYTES:
         raise InvalidInput(f"{path}: larger than the limit of 1 GiB")
     try:

@@ -39,6 +39,7 @@ _COUNTERS = {
 # Every daemon sees the whole fleet, so across daemons take the maximum of these and not the sum.
 _FLEET_GAUGES = {
     "hosts": _Family("Nodes by state.", "state"),
+    "capacity_fits": _Family("How many more instances fit, for each flavor that [capacity] names.", "flavor"),
     "pending_claims": _Family("Claims that no host has confirmed yet."),
     "resource_capacity": _Family("What the nodes in service may hold, with overcommit.", "resource_class"),
     "resource_used": _Family("What the nodes in service hold, with pending claims.", "resource_class"),

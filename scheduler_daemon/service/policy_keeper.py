@@ -12,6 +12,7 @@ from scheduler_daemon.engine.policy import Policy, missing_file_warning
 from scheduler_daemon.formats.documents import Document
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.text import printable
+from scheduler_daemon.planning.watched_flavors import watched_flavors
 
 LOG = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class PolicyKeeper:
 
     def __init__(self, config: Config) -> None:
         self.config = self._latest = config
+        self.watched_flavors = watched_flavors(config.settings)
         self._file_seen = _stamp(config)
         self._policy, self._document = _load(config)
         self._lock = threading.Lock()
@@ -141,5 +143,6 @@ def _fixed_at_start(config: Config) -> dict[str, object]:
         "[scheduler] workers": settings.scheduler.workers,
         "[notifications]": settings.notifications,
         "[store]": settings.store,
+        "[capacity]": settings.capacity,
         "[monitoring] bind": settings.monitoring.bind,
     }

@@ -10,6 +10,7 @@ from scheduler_daemon.conf.pairs import parse_address
 from scheduler_daemon.engine.policy import InvalidPolicy, Policy, load_policy
 from scheduler_daemon.messaging.transport import broker_address, check_broker
 from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
+from scheduler_daemon.planning.watched_flavors import watched_flavors
 from scheduler_daemon.store.client import is_in_memory
 from scheduler_daemon.store.connection import Store
 
@@ -36,6 +37,7 @@ def review_config(files: list[str], dirs: list[str]) -> Review:
     settings = config.settings
     for check in (
         lambda: Store(settings),
+        lambda: watched_flavors(settings),
         lambda: (broker_address(config), broker_address(config, for_notifications=True)),
         lambda: settings.monitoring.bind and parse_address("[monitoring] bind", settings.monitoring.bind),
     ):

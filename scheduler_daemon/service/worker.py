@@ -22,6 +22,7 @@ from scheduler_daemon.model.history import WorkerStatus
 from scheduler_daemon.monitoring.health import StoreState
 from scheduler_daemon.monitoring.server import MonitoringServer
 from scheduler_daemon.monitoring.tally import Tally
+from scheduler_daemon.service.capacity_watch import CapacityWatch
 from scheduler_daemon.service.claimer import Claimer
 from scheduler_daemon.service.gauges import Gauges
 from scheduler_daemon.service.journal import Journal
@@ -69,6 +70,11 @@ class Worker:
             self._history.write: TICK_SECONDS / 2,
             self._announce: 2 * TICK_SECONDS,
         }
+        if flavors := keeper.watched_flavors:
+            watch = CapacityWatch(
+                flavors, self._store, self._claimer, keeper.current, self._notifications, tally
+            )
+            chores[watch.count] = config.settings.capacity.interval
         self._timers = [
             threading.Thread(target=self._repeat, args=item, name=item[0].__name__, daemon=True)
             for item in chores.items()
@@ -142,7 +148,9 @@ class Worker:
         announce_worker(self._store, self._name, None)
 
     def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
-        while not self._stopping.wait(seconds):
+        pause = min(seconds, TICK_SECONDS)
+        while not self._stopping.wait(pause):
+            pause = seconds
             try:
                 chore()
             except SchedulerError:

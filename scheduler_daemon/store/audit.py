@@ -63,6 +63,7 @@ class _Reading:
         self._store, self._ratio_keys = store, ratio_keys
         tables = read_tables(store)
         self._snapshot = snapshot_of(store, tables)
+        self._table = OfflineFleet(self._snapshot).table
         self._states = {node: decode_state(packed) for node, packed in tables["states"].items()}
         self._claims = {uuid: decode_claim(packed) for uuid, packed in tables["claims"].items()}
         self._listings: dict[str, dict[str, Instance]] = defaultdict(dict)  # by instance, then by node
@@ -121,7 +122,7 @@ class _Reading:
                         )
 
     def _overcommitted(self) -> Iterator[Finding]:
-        table = OfflineFleet(self._snapshot).table
+        table = self._table
         fleet = Fleet(table, self._ratio_keys)
         for name in table.pools_in_use():
             pool = fleet.pool(name)
@@ -130,9 +131,14 @@ class _Reading:
                 yield Finding("overcommitted", table.records[row].node, detail)
 
     def _groups(self) -> Iterator[Finding]:
-        occupancy = Occupancy(self._snapshot)
+        occupancy, table = Occupancy(self._snapshot), self._table
+        default_zone = self._store.settings.general.default_availability_zone
+
+        def domains_of(host: str, key: str) -> frozenset[str]:
+            return table.memberships[table.rows_of_host(host)[0]].domains(key, default_zone)
+
         for group in self._snapshot.groups:
-            if detail := violation(group, occupancy):
+            if detail := violation(group, occupancy, domains_of):
                 yield Finding("broken_group", group.uuid, detail)
 
     def _leases(self) -> Iterator[Finding]:

@@ -111,9 +111,10 @@ class FeedReader(Generic[C]):
             self._seen_id, self._seen_token = entry_id.decode(), token.decode()
 
 
-def _whereabouts(reported: list[Any], members: list[bytes], settled: list[Any]) -> Whereabouts:
+def _whereabouts(reported: list[Any], members: list[bytes], settled: list[Any], now: int) -> Whereabouts:
     return Whereabouts(
         {uuid.decode(): msgspec.json.decode(nodes) for uuid, nodes in reported},
         [uuid.decode() for uuid in members],
         {uuid.decode(): node.decode() for uuid, node in settled},
+        now / 1000,
     )

@@ -9,7 +9,7 @@ _decode_facts = msgspec.json.Decoder(Node).decode
 decode_instances = msgspec.json.Decoder(list[Instance]).decode
 
 
-def pack_report(node: Node) -> dict[str, str]:
+def pack_report(node: Node) -> dict[str, str | int]:
     instances = sorted(node.instances, key=lambda instance: instance.uuid)
     # A plan stands when only a node's load has moved, but not when what the node is has changed.
     shape = digest_of(
@@ -21,6 +21,7 @@ def pack_report(node: Node) -> dict[str, str]:
         "host": node.host,
         "uuid": node.uuid,
         "shape": shape,
+        "failed_builds": node.failed_builds,
         "facts": node.packed_facts().decode(),
         "instances": msgspec.json.encode(instances, order="deterministic").decode(),
     }

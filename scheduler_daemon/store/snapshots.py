@@ -73,7 +73,14 @@ def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]]) -> FleetSnaps
         down = not state.up or name in silent
         nodes.append(
             NodeEntry(
-                report, pending[name], state.disabled, state.forced_down, state.agent, down, state.reason
+                report,
+                pending[name],
+                state.disabled,
+                state.forced_down,
+                state.agent,
+                down,
+                state.reason,
+                state.failed_at,
             )
         )
     aggregates = sorted(
@@ -107,6 +114,7 @@ def load_snapshot(
             "forced_down": entry.forced_down,
             "agent": entry.agent or entry.down,
             "reason": entry.disabled_reason,
+            "failed_at": entry.last_failed_build,
         }
         batch.append({"report": pack_report(entry.report), "pending": entry.pending, **flags})
         weight += 3 + len(entry.report.instances) + len(entry.pending)

@@ -1,5 +1,7 @@
 """Weighers of what a host has free."""
 
+from abc import abstractmethod
+
 import numpy as np
 
 from scheduler_daemon.fit.request import Request
@@ -8,25 +10,49 @@ from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.weights.base import TunableWeigher
 
 
-class RAMWeigher(TunableWeigher):
-    multiplier_option, minval = "ram_weight_multiplier", 0
+class _FreeWeigher(TunableWeigher):
+    minval = 0
+
+    @abstractmethod
+    def free(self, fleet: Fleet) -> Column: ...
+
+    @abstractmethod
+    def when_empty(self, fleet: Fleet) -> Column: ...
 
     def weigh(self, fleet: Fleet, request: Request) -> Column:
+        if self.options.weigh_by_share:
+            return np.asarray(self.free(fleet) / np.maximum(self.when_empty(fleet), 1))
+        return self.free(fleet)
+
+
+class RAMWeigher(_FreeWeigher):
+    multiplier_option = "ram_weight_multiplier"
+
+    def free(self, fleet: Fleet) -> Column:
         return fleet.free_ram_mb
 
+    def when_empty(self, fleet: Fleet) -> Column:
+        return fleet.pool("MEMORY_MB").unreserved
 
-class CPUWeigher(TunableWeigher):
-    multiplier_option, minval = "cpu_weight_multiplier", 0
 
-    def weigh(self, fleet: Fleet, request: Request) -> Column:
+class CPUWeigher(_FreeWeigher):
+    multiplier_option = "cpu_weight_multiplier"
+
+    def free(self, fleet: Fleet) -> Column:
         return np.asarray(fleet.vcpus_total * fleet.cpu_allocation_ratio - fleet.vcpus_used)
 
+    def when_empty(self, fleet: Fleet) -> Column:
+        return np.asarray(fleet.vcpus_total * fleet.cpu_allocation_ratio - fleet.pool("VCPU").reserved)
 
-class DiskWeigher(TunableWeigher):
-    multiplier_option, minval = "disk_weight_multiplier", 0
 
-    def weigh(self, fleet: Fleet, request: Request) -> Column:
+class DiskWeigher(_FreeWeigher):
+    multiplier_option = "disk_weight_multiplier"
+
+    def free(self, fleet: Fleet) -> Column:
         return fleet.free_disk_mb
+
+    def when_empty(self, fleet: Fleet) -> Column:
+        return 1024 * fleet.pool("DISK_GB").unreserved
 
 
 class PCIWeigher(TunableWeigher):

@@ -3,7 +3,7 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from scheduler_daemon.api import SchedulerUnavailable, (
+from scheduler_daemon.api import (
     Instance,
     InvalidInput,
     Inventory,
@@ -11,6 +11,7 @@ from scheduler_daemon.api import SchedulerUnavailable, (
     NodeTakenOver,
     NoValidHost,
     Reporter,
+    SchedulerUnavailable,
 )
 from scheduler_daemon.store.connection import Store
 from tests.builders import group, instance, node, spec, uid

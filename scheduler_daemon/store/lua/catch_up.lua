@@ -63,4 +63,4 @@ for _, uuid in ipairs(call.request and redis.call('HKEYS', key_for('settled', ca
   settled[#settled + 1] = {uuid, redis.call('HGET', key_for('settled', call.request), uuid)}
 end
 local status = is_full and 'full' or hold() or (now < meta_number('doubtful_until') and 'doubtful') or 'current'
-return {identity(), expired, status, entries, reported, members, settled}
+return {identity(), expired, status, entries, reported, members, settled, now}

@@ -93,6 +93,27 @@ local function group_allows(uuid, host)
   return listed_hosts[host] or members_on[host] or (others == 0 and not next(listed_hosts))
 end
 
+-- The plan names the domains of the hosts that it knew of. A member anywhere else may be in any domain.
+local function domains_allow(uuid, host)
+  local own, members_in = {}, {}
+  for own_host in pairs(hosts_of(uuid)) do
+    for _, domain in ipairs(group.domains[own_host] or {}) do own[domain] = true end
+  end
+  for other, members in pairs(members_on) do
+    if not group.domains[other] then return false end
+    for _, domain in ipairs(group.domains[other]) do
+      members_in[domain] = members_in[domain] or {}
+      for member in pairs(members) do members_in[domain][member] = true end
+    end
+  end
+  for _, domain in ipairs(group.domains[host]) do
+    local count = 0
+    for _ in pairs(members_in[domain] or {}) do count = count + 1 end
+    if count >= group.most_in_domain and not own[domain] then return false end
+  end
+  return true
+end
+
 local claims = {}
 for index, placement in ipairs(new_placements) do
   local node, uuid = placement.node, placement.instance.uuid
@@ -113,7 +134,7 @@ for index, placement in ipairs(new_placements) do
     end
   end
   if group then
-    if not group_allows(uuid, state.host) then
+    if not group_allows(uuid, state.host) or (group.most_in_domain and not domains_allow(uuid, state.host)) then
       return {'group policy', node}
     end
     add_member(uuid, state.host)

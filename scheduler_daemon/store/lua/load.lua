@@ -15,6 +15,7 @@ for _, entry in ipairs(call.entries) do
     left_alone = left_alone + 1
   else
     write_node(entry.report, entry.agent, not entry.agent)
+    if entry.failed_at > 0 then set_fields(node, {failed_at = entry.failed_at}) end
     -- Without a digest, the next heartbeat of an agent that returns brings a full report.
     local last_message = get_json('agents', node)
     if last_message then

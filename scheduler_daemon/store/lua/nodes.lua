@@ -81,8 +81,12 @@ local function write_node(report, agent, up)
   if not state_of(node) then
     states[node] = {reported = {}, pending = {}, claims = 0, disabled = false, forced_down = false}
   end
-  if redis.call('HGET', key('nodes'), node) ~= report.facts then
+  local facts = redis.call('HGET', key('nodes'), node)
+  if facts ~= report.facts then
     put('nodes', node, report.facts)
+    if report.failed_builds > 0 and report.failed_builds > (facts and cjson.decode(facts).failed_builds or 0) then
+      set_fields(node, {failed_at = math.floor(now / 1000)})
+    end
   end
   if state_of(node).uuid ~= report.uuid then
     if state_of(node).uuid then redis.call('HDEL', key('uuids'), state_of(node).uuid) end

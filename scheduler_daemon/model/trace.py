@@ -1,0 +1,17 @@
+"""A workload over time."""
+
+from msgspec import Struct
+
+
+class Size(Struct, frozen=True, order=True, gc=False):
+    vcpus: int
+    memory_mb: int
+    disk_gb: int = 0
+
+
+class Lifetime(Struct, frozen=True, gc=False):
+    """One instance. Times are seconds, and an `end` of infinity never comes."""
+
+    start: float
+    end: float
+    size: Size

@@ -1,0 +1,1 @@
+"""What would fit, and what a workload would do: the engine with no server behind it."""
