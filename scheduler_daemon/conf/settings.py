@@ -143,6 +143,7 @@ class FilterScheduler(Struct, frozen=True):
     image_props_weight_setting: Annotated[
         list[str], _help("PROPERTY=RATIO pairs for that weigher; with none, every property counts 1.")
     ] = []
+    packing_weight_multiplier: Annotated[Reading, _help("The strength of PackingWeigher.")] = 1.0
     ram_stack_weight_multiplier: Annotated[Reading, _help("The strength of RAMStackWeigher.")] = 1.0
     ram_weight_stack_min: Annotated[
         Amount, _help("RAMStackWeigher spreads instances of more MB than this.")

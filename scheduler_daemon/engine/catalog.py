@@ -18,7 +18,7 @@ from scheduler_daemon.filters import (
     service,
 )
 from scheduler_daemon.filters.base import Filter
-from scheduler_daemon.weights import affinity, condition
+from scheduler_daemon.weights import affinity, condition, packing
 from scheduler_daemon.weights import resources as free_resources
 from scheduler_daemon.weights.base import Weigher
 
@@ -40,8 +40,9 @@ FILTERS = _classes(
     *(aggregates, capabilities, groups, hints, isolated_hosts, json_query),
     *(load, location, older_capacity, resources, service),
 )
-WEIGHERS = _classes(Weigher, free_resources, condition, affinity)
-DEFAULT_WEIGHERS = [weigher for weigher in WEIGHERS.values() if weigher is not free_resources.RAMStackWeigher]
+WEIGHERS = _classes(Weigher, free_resources, condition, affinity, packing)
+_OFF_UNLESS_LISTED = (free_resources.RAMStackWeigher, packing.PackingWeigher)
+DEFAULT_WEIGHERS = [weigher for weigher in WEIGHERS.values() if weigher not in _OFF_UNLESS_LISTED]
 DRIVERS = {
     **dict.fromkeys(
         ["filter_scheduler", "FilterScheduler", "caching_scheduler", "CachingScheduler"],

@@ -90,6 +90,7 @@ CASES = {
         {"properties": DEBIAN},
         [0, 0.5, 1],
     ),
+    "PackingWeigher": ("packing", [{}, {}, {"inventory": {"VCPU": 16, "DISK_GB": 160}}], {}, [0, 0, 1]),
     "RAMStackWeigher": ("ram_stack", sized("MEMORY_MB", 8 * GB, 6 * GB, 4 * GB), {}, [0, 0.5, 1]),
 }
 

@@ -1,0 +1,55 @@
+"""A weigher that fits more on the same hosts."""
+
+from functools import reduce
+
+import numpy as np
+
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fleet.distinct import Column
+from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.weights.base import TunableWeigher
+
+# What room that can still be used costs, beside stranded room at 1. It is enough to fill hosts in turn, which
+# keeps some empty for large instances. Much more is plain stacking, which strands what it fills last.
+_COST_OF_ROOM = 0.03
+
+# A resource that is half as full as the fleet's fullest counts a sixteenth: stranding it loses little.
+_SCARCITY_POWER = 4
+
+
+class PackingWeigher(TunableWeigher):
+    """Prefer the host that would strand the least of what the fleet is short of, and then the fuller one.
+
+    A host is full when any one resource runs out, so the part of each free share that exceeds the host's
+    smallest is stranded. Only the resource classes that the instance asks for are counted.
+    """
+
+    multiplier_option = "packing_weight_multiplier"
+
+    def weigh(self, fleet: Fleet, request: Request) -> Column | None:
+        if not (classes := sorted(request.demand.resources)):
+            return None
+        shares = [_share_left(fleet, request, name) for name in classes]
+        smallest = reduce(np.minimum, shares)
+        fullness = [_fullness(fleet, request, name) for name in classes]
+        cost = np.zeros(len(fleet))
+        for share, full in zip(shares, fullness, strict=True):
+            scarcity = (full / max(fullness)) ** _SCARCITY_POWER
+            cost += scarcity * (share - smallest + _COST_OF_ROOM * share)
+        return -cost
+
+
+def _share_left(fleet: Fleet, request: Request, resource_class: str) -> Column:
+    """The share of each host's limit that would be free with the instance on it."""
+    pool, asked = fleet.pool(resource_class), request.demand.resources[resource_class]
+    limit = pool.limit
+    left = limit - pool.used - asked
+    for row, held in request.held_already(resource_class).items():
+        left[row] += min(held, asked)
+    return np.asarray(left / np.maximum(limit, 1))
+
+
+def _fullness(fleet: Fleet, request: Request, resource_class: str) -> float:
+    """The share of the whole fleet's limit in use. Counting the instance gives an empty fleet one too."""
+    pool, asked = fleet.pool(resource_class), request.demand.resources[resource_class]
+    return (int(pool.used.sum()) + asked) / max(int(pool.limit.sum()), 1)
