@@ -109,6 +109,8 @@ def _set(arguments: argparse.Namespace, config: Config) -> int:
         for key in arguments.unset:
             if key not in data["metadata"]:
                 raise InvalidInput(f"--unset: it has no key {key!r}{typed.suggestion(key, data['metadata'])}")
+        if ":" in dict(arguments.pairs).get("availability_zone", ""):
+            raise InvalidInput("A zone's name cannot hold a colon, which in a request is followed by a host")
         kept = {key: value for key, value in data["metadata"].items() if key not in arguments.unset}
         return {**data, "metadata": kept | dict(arguments.pairs)}
 
@@ -116,7 +118,7 @@ def _set(arguments: argparse.Namespace, config: Config) -> int:
 
 
 def _add_hosts(arguments: argparse.Namespace, config: Config) -> int:
-    live = LiveFleet(config)
+    live = LiveFleet(config, arguments.hosts)
 
     def changed(aggregates: Aggregates) -> dict[str, Any]:
         aggregate = _named(aggregates, arguments.name)

@@ -25,7 +25,7 @@ def add_to(subcommands: Subcommands) -> None:
 
 
 def _list(arguments: argparse.Namespace, config: Config) -> int:
-    live = LiveFleet(config)
+    live = LiveFleet(config, arguments.host or [""])  # it has every claim, whichever hosts it holds
     nodes = {live.table.records[row].node for row in live.rows_named(arguments.host)}
     left = seconds_left(live.store)
     claims = [

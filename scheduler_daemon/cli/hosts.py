@@ -17,7 +17,6 @@ from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.ledger import INSTANCE_POOL
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.store import hosts
-from scheduler_daemon.store.views import add_instances
 
 _COLUMNS = {"vcpu": "VCPU", "memory": "MEMORY_MB", "disk": "DISK_GB"}
 _NAME_HELP = "a host with all its nodes, or a node's name or UUID"
@@ -91,6 +90,9 @@ def _matching(live: LiveFleet, arguments: argparse.Namespace) -> list[int]:
         if name not in by_name:
             raise InvalidInput(f"--aggregate: there is no {name!r}{suggestion(name, by_name)}")
         mask &= live.fleet.is_host(by_name[name].hosts)
+    zones = {zone for row in range(len(live.table)) for zone in live.zones(row)} if arguments.zone else ()
+    if arguments.zone and arguments.zone not in zones:
+        output.warn(f"No host is in the zone {arguments.zone!r}{suggestion(arguments.zone, zones)}")
     return [
         row
         for row in np.flatnonzero(mask).tolist()
@@ -131,9 +133,8 @@ def _summary(live: LiveFleet, row: int) -> dict[str, Any]:
 
 
 def _show(arguments: argparse.Namespace, config: Config) -> int:
-    live = LiveFleet(config)
+    live = LiveFleet(config, [arguments.name])
     table, rows = live.table, live.rows_named([arguments.name])
-    add_instances(live.store, table, [table.records[row].node for row in rows])
     for row in rows:
         claims = (claim for claim in table.claims.values() if claim.node == table.records[row].node)
         instances = [
@@ -202,8 +203,9 @@ def _print_node(live: LiveFleet, row: int, instances: list[dict[str, Any]]) -> N
 
 
 def _disable(arguments: argparse.Namespace, config: Config) -> int:
-    down = {"forced_down": True} if arguments.down else {}
-    return _set_flags(arguments, config, "disabled", disabled=True, reason=arguments.reason, **down)
+    given = {"forced_down": arguments.down, "reason": arguments.reason}
+    flags = {name: value for name, value in given.items() if value}
+    return _set_flags(arguments, config, "disabled", disabled=True, **flags)
 
 
 def _enable(arguments: argparse.Namespace, config: Config) -> int:
@@ -211,7 +213,7 @@ def _enable(arguments: argparse.Namespace, config: Config) -> int:
 
 
 def _set_flags(arguments: argparse.Namespace, config: Config, done: str, **flags: bool | str) -> int:
-    live = LiveFleet(config)
+    live = LiveFleet(config, arguments.names)
     rows = live.rows_named(arguments.names)
     nodes = [live.table.records[row].node for row in rows]
     hosts.set_flags(live.store, nodes, **flags)
@@ -222,7 +224,7 @@ def _set_flags(arguments: argparse.Namespace, config: Config, done: str, **flags
 
 
 def _retire(arguments: argparse.Namespace, config: Config) -> int:
-    live = LiveFleet(config)
+    live = LiveFleet(config, arguments.names)
     table, rows = live.table, live.rows_named(arguments.names)
     nodes = [table.records[row].node for row in rows]
     held = int(table.used(INSTANCE_POOL)[rows].sum())

@@ -11,7 +11,7 @@ from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.policy import Policy, load_policy
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.formats import typed
-from scheduler_daemon.formats.fleet_file import read_fleet_file
+from scheduler_daemon.formats.fleet_file import odd_names, read_fleet_file
 from scheduler_daemon.formats.request_file import ShortRequest, read_request_file
 from scheduler_daemon.model.errors import InvalidInput, InvalidRequest, PluginError
 from scheduler_daemon.model.request import SelectCall
@@ -64,7 +64,12 @@ def read_policy(config: Config) -> Policy:
 
 def read_snapshot_for(arguments: argparse.Namespace, config: Config) -> FleetSnapshot:
     with progress("Reading the fleet"):
-        return read_fleet_file(arguments.fleet) if arguments.fleet else read_snapshot(Store(config.settings))
+        snapshot = (
+            read_fleet_file(arguments.fleet) if arguments.fleet else read_snapshot(Store(config.settings))
+        )
+    for warning in odd_names(snapshot) if arguments.fleet else ():
+        warn(warning)
+    return snapshot
 
 
 def read_fleet(arguments: argparse.Namespace, config: Config) -> OfflineFleet:

@@ -1,7 +1,7 @@
 """The live fleet, for the commands that inspect and change it."""
 
 import fnmatch
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from scheduler_daemon.cli.output import Coloured, progress, warn
 from scheduler_daemon.conf.config import Config
@@ -10,19 +10,25 @@ from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.store.connection import Store
-from scheduler_daemon.store.views import read_view
+from scheduler_daemon.store.feed import LOST
+from scheduler_daemon.store.snapshots import has_lost_data
+from scheduler_daemon.store.views import read_nodes, read_view
 
 STATES = {"up": "green", "down": "red", "disabled": "yellow"}
 
 
 class LiveFleet:
-    def __init__(self, config: Config) -> None:
+    """With `names`, it may hold only those hosts."""
+
+    def __init__(self, config: Config, names: Collection[str] = ()) -> None:
         self.store = Store(config.settings)
         self._default_zone = config.settings.general.default_availability_zone
-        keys = ratio_keys(config)
+        self._is_whole, keys = not names, ratio_keys(config)
         with progress("Reading the fleet"):
-            self.table, self.hold = read_view(self.store)
+            self.table = read_nodes(self.store, names) if names else read_view(self.store).table
         self.fleet = Fleet(self.table, keys)
+        if has_lost_data(self.store):
+            warn(LOST)
 
     def rows_named(self, names: Iterable[str]) -> list[int]:
         """A host's name stands for all its nodes; otherwise a name is a node's, or a node's UUID."""
@@ -38,9 +44,8 @@ class LiveFleet:
         return list(dict.fromkeys(rows))
 
     def suggestion(self, name: str) -> str:
-        return suggestion(
-            name, {text for record in self.table.records for text in (record.node, record.host)}
-        )
+        records = (self.table if self._is_whole else read_view(self.store).table).records
+        return suggestion(name, {text for record in records for text in (record.node, record.host)})
 
     def matches(self, row: int, patterns: list[str]) -> bool:
         names = (self.table.records[row].host, self.table.records[row].node)

@@ -17,7 +17,7 @@ from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.fleet.census import Census, census
 from scheduler_daemon.fleet.fleet import Fleet
-from scheduler_daemon.messaging.queues import QueueState, queue_states
+from scheduler_daemon.messaging.queues import QueueState, broker_state
 from scheduler_daemon.messaging.transport import TOPIC, broker_address
 from scheduler_daemon.model.errors import SchedulerUnavailable
 from scheduler_daemon.model.history import WorkerStatus
@@ -46,11 +46,14 @@ class _Status:
     workers: list[WorkerStatus] = field(default_factory=list)
     fleet: Census | None = None
     hold: str | None = None
+    broker_blocks: bool = False
     store_warnings: list[str] = field(default_factory=list)
 
     def problems(self) -> Iterator[str]:
         """What keeps requests from being served."""
         yield from filter(None, (self.redis.error, self.broker.error, self.hold))
+        if self.broker_blocks:
+            yield "The broker takes no messages; see its memory and disk alarms"
         if not self.broker.error and not (TOPIC in self.queues and self.queues[TOPIC].consumers):
             yield "Nothing consumes requests; is scheduler-daemon running?"
         elif self.fleet and not self.workers:
@@ -84,13 +87,13 @@ def _status(arguments: argparse.Namespace, config: Config) -> int:
     store = Store(structs.replace(config.settings, store=impatient))
     status = _Status(_Server(store.address), _Server(broker_address(config)))
     with ThreadPoolExecutor() as beside, output.progress("Asking the servers"):
-        queues = beside.submit(queue_states, config, _PATIENCE_SECONDS)
+        queues = beside.submit(broker_state, config, _PATIENCE_SECONDS)
         try:
             _ask_store(store, config, status)
         except SchedulerUnavailable as error:
             status.redis.error = str(error)
         try:
-            status.queues = queues.result()
+            status.queues, status.broker_blocks = queues.result()
         except SchedulerUnavailable as error:
             status.broker.error = str(error)
     problems, warnings = list(status.problems()), list(status.warnings())
@@ -113,6 +116,8 @@ def _ask_store(store: Store, config: Config, status: _Status) -> None:
     with suppress(redis.RedisError):  # an ACL may forbid it
         info: Any = store.redis.info()
         status.redis.details = {"version": str(info["redis_version"]), "used_memory": info["used_memory"]}
+        if 0 < info.get("maxmemory", 0) < info["used_memory"] and info["maxmemory_policy"] == "noeviction":
+            status.hold = "Redis is at its maxmemory, and refuses claims"
 
 
 def _data(status: _Status) -> dict[str, Any]:

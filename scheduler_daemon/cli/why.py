@@ -35,7 +35,8 @@ def _why(arguments: argparse.Namespace, config: Config) -> int:
     if not (decisions := read_decisions(store, uuid)):
         size = config.settings.store.history_size
         raise SchedulerError(
-            f"No decision is recorded for {uuid}; [store] history_size keeps {size} instances"
+            f"No decision is recorded for {uuid}; [store] history_size keeps {size} instances,"
+            " and a malformed request is only logged"
         )
     reported, lease = reporting_nodes(store, uuid), seconds_left(store).get(uuid, 0)
     if arguments.format == "json":

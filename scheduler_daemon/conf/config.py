@@ -111,7 +111,9 @@ class Config:
 
     @staticmethod
     def _paths(files: list[str | Path], dirs: list[str | Path], overrides: Overrides) -> list[str | Path]:
-        paths = list(files) if files or dirs or overrides else [DEFAULT_FILE] * DEFAULT_FILE.exists()
+        paths: list[str | Path] = (
+            list(files) if files or dirs or overrides else [DEFAULT_FILE] * DEFAULT_FILE.exists()
+        )
         for directory in map(Path, dirs):
             if not directory.is_dir():
                 raise InvalidInput(f"{directory}: not a directory")

@@ -51,6 +51,8 @@ def read_entries(path: str | Path) -> list[Entry]:
         elif not (assignment := _ASSIGNMENT.fullmatch(text)):
             if section is None or section in known_options() or text.startswith("["):
                 raise InvalidInput(f"{origin}: expected [section] or name = value")
+        elif section in known_options() and len(assignment[1].split()) > 1:
+            raise InvalidInput(f"{origin}: expected = after {assignment[1].split()[0][:80]}")
         elif section is None:
             raise InvalidInput(f"{origin}: an option stands before the first [section]")
         else:

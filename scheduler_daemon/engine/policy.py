@@ -21,7 +21,7 @@ from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.weights.base import BaseHostWeigher, IsolatedWeigher, Weigher
 from scheduler_daemon.weights.condition import MetricsWeigher
 
-_GROUP_RULES = [
+_GROUP_RULES: list[Any] = [
     groups.ServerGroupAntiAffinityFilter,
     groups.ServerGroupAffinityFilter,
     groups.ServerGroupSpreadFilter,

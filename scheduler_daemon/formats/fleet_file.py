@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+import os_resource_classes
+import os_traits
 from msgspec import Meta, Struct
 
 from scheduler_daemon.formats.documents import read_document
-from scheduler_daemon.formats.typed import FieldError, Place
+from scheduler_daemon.formats.typed import FieldError, Place, suggestion
 from scheduler_daemon.model.fields import MAX_INSTANCES, Label
 from scheduler_daemon.model.node import Aggregate, Instance, Node
 from scheduler_daemon.model.request import HardPolicy
@@ -16,6 +18,7 @@ from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
 
 FORMAT = 1
 MAX_NODES = 1_000_000
+_MOST_WARNINGS = 10
 
 _Count = Annotated[int, Meta(ge=1, le=MAX_NODES, description=f"a whole number from 1 to {MAX_NODES}")]
 _Time = Annotated[int, Meta(ge=0, le=2**40, description="whole seconds since 1970")]
@@ -109,6 +112,19 @@ def _expand(host: _Host, place: Place) -> Iterator[NodeEntry]:
             host.disabled_reason,
             host.last_failed_build,
         )
+
+
+def odd_names(snapshot: FleetSnapshot) -> Iterator[str]:
+    """Warnings, not errors, since a name may be standard in a newer OpenStack."""
+    nodes = [entry.report for entry in snapshot.nodes]
+    held = {name for node in nodes for instance in node.instances for name in instance.resources}
+    for kind, names, standard in (
+        ("resource class", held.union(*(node.inventory for node in nodes)), os_resource_classes.STANDARDS),
+        ("trait", {trait for node in nodes for trait in node.traits}, os_traits.get_traits()),
+    ):
+        odd = sorted(name for name in names - {*standard} if not name.startswith("CUSTOM_"))
+        for name in odd[:_MOST_WARNINGS]:
+            yield f"The {kind} {name} is neither standard nor CUSTOM_{suggestion(name, standard)}"
 
 
 def fleet_file_data(snapshot: FleetSnapshot) -> dict[str, Any]:

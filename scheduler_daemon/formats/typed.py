@@ -242,4 +242,8 @@ class _Parser:
         except msgspec.ValidationError:
             choices = f"one of {', '.join(get_args(base))}" if get_origin(base) is Literal else None
             expected = choices or limits.description or _EXPECTED[base]
-            raise FieldError(place, f"expected {expected}, got {_describe(data)}") from None
+            quoted = (
+                self.by_hand and base in (int, float) and isinstance(data, str) and _DECIMAL.fullmatch(data)
+            )
+            hint = "; drop the quotes" if quoted else ""
+            raise FieldError(place, f"expected {expected}, got {_describe(data)}{hint}") from None

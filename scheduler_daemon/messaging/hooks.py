@@ -5,6 +5,7 @@ import threading
 import time
 from typing import Any
 
+from oslo_context.context import RequestContext
 from oslo_messaging.rpc.server import RPCServer
 
 LOG = logging.getLogger(__name__)
@@ -13,7 +14,7 @@ MESSAGE_ID = "scheduler_message_id"  # added to a call's context; every worker s
 
 _IN_ORDER = ("update_aggregates", "delete_aggregate")
 _POLL_SECONDS = 0.25
-_STUCK_SECONDS = 30  # with every thread waiting, as they do on a broker that blocks replies
+_STUCK_SECONDS = 30  # with one request, as on a broker that blocks replies
 
 
 def connect_once(transport: Any) -> None:
@@ -45,12 +46,12 @@ class PacedServer(RPCServer):  # type: ignore[misc]
     The stock server acknowledges and hoards the whole queue, so a crash loses all that was waiting.
     """
 
-    _saturated_since: float | None = None
     _connection: Any = None
 
     def _create_listener(self) -> Any:
         listener = super()._create_listener()
         self._spare_threads = threading.Semaphore(self.conf.executor_thread_pool_size - 1)
+        self._in_hand: dict[object, float] = {}  # with when each was taken
         self._poller = listener._poll_style_listener
         self._connection = _connection_of(listener)
         poll_often(listener)
@@ -61,19 +62,21 @@ class PacedServer(RPCServer):  # type: ignore[misc]
         message.ctxt[MESSAGE_ID] = getattr(message, "unique_id", None)
         if message.message.get("method") in _IN_ORDER:
             self._process_incoming(incoming)  # in the pool, a later change could overtake it
+            RequestContext(request_id="-")  # or its id would stay on this thread's later log lines
             return
-        self._work_executor.submit(self._process_incoming, incoming).add_done_callback(self._free_a_thread)
-        self._saturated_since = time.monotonic()
+        work = self._work_executor.submit(self._process_incoming, incoming)
+        self._in_hand[work] = time.monotonic()
+        work.add_done_callback(self._free_a_thread)
         self._spare_threads.acquire()
-        self._saturated_since = None
 
-    def _free_a_thread(self, _: object) -> None:
+    def _free_a_thread(self, work: object) -> None:
+        del self._in_hand[work]
         self._spare_threads.release()
 
     @property
     def is_consuming(self) -> bool:
-        link, since = self._connection, self._saturated_since
-        if not self._started or (since and time.monotonic() - since > _STUCK_SECONDS):
+        link, now = self._connection, time.monotonic()
+        if not self._started or now - min(self._in_hand.copy().values(), default=now) > _STUCK_SECONDS:
             return False
         return link is None or bool(link.connection.connected and link._active_tags and not link._new_tags)
 

@@ -1,5 +1,6 @@
 """How many messages wait in the broker, and who takes them."""
 
+import uuid
 from typing import NamedTuple
 
 import amqp
@@ -14,8 +15,8 @@ class QueueState(NamedTuple):
     consumers: int
 
 
-def queue_states(config: Config, seconds: float) -> dict[str, QueueState]:
-    """The queue of requests and those of notifications, as far as they exist."""
+def broker_state(config: Config, seconds: float) -> tuple[dict[str, QueueState], bool]:
+    """The queues of requests and notifications, as far as they exist; and whether it blocks publishers."""
     topics = [
         *config.oslo.oslo_messaging_notifications.topics,
         *config.settings.notifications.versioned_notifications_topics,
@@ -25,11 +26,21 @@ def queue_states(config: Config, seconds: float) -> dict[str, QueueState]:
         transport.rpc_transport(config),
         transport.notification_transport(config),
     )
-    return transport.ask_broker(
+    states = transport.ask_broker(
         transport.broker_address(config),
         seconds,
         lambda: _states(requests_link, [transport.TOPIC]) | _states(notifications_link, notifications),
     )
+    try:
+        transport.within(seconds, lambda: _publish_to_nobody(requests_link))
+    except (OSError, amqp.AMQPError):
+        return states, True
+    return states, False
+
+
+def _publish_to_nobody(link: object) -> None:
+    with kombu_connection(link) as connection:
+        connection.channel().basic_publish(amqp.Message(b""), routing_key=f"nobody-{uuid.uuid4()}")
 
 
 def _states(link: object, names: list[str]) -> dict[str, QueueState]:

@@ -38,7 +38,7 @@ class Inventory(Struct, frozen=True, omit_defaults=True):
     bare_field: ClassVar[str] = "total"
 
     def __post_init__(self) -> None:
-        if self.reserved > self.total:
+        if self.reserved > max(self.total, 0):
             raise ValueError(f"reserved ({self.reserved}) is more than total ({self.total})")
 
 

@@ -15,8 +15,9 @@ from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.model.ledger import INSTANCE_POOL
 from scheduler_daemon.model.node import Instance
 from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.feed import LOST
 from scheduler_daemon.store.mirror import decode_claim, decode_state
-from scheduler_daemon.store.snapshots import overdue, read_tables, snapshot_of
+from scheduler_daemon.store.snapshots import has_lost_data, overdue, read_tables, snapshot_of
 
 _SECOND_LOOK_SECONDS = 1.0  # workers sweep twice in this time
 _BATCH = 200
@@ -24,7 +25,7 @@ _BATCH = 200
 
 @dataclass(frozen=True, order=True)
 class Finding:
-    kind: str  # drift, overcommitted, broken_group, expired_claim or dangling
+    kind: str  # drift, overcommitted, broken_group, expired_claim, dangling, two_zones or lost_data
     subject: str
     detail: str
     repairable: bool = False
@@ -81,6 +82,8 @@ class _Reading:
         yield from self._listings_index()
         yield from self._set_indexes()
         yield from self._aggregates()
+        if has_lost_data(self._store):
+            yield Finding("lost_data", "the store", LOST)
 
     def suspects(self) -> tuple[list[dict[str, Any]], list[str]]:
         instances, nodes = [], set(self._suspect_nodes)
@@ -208,6 +211,10 @@ class _Reading:
             for entry in self._snapshot.nodes
             for spelling in (entry.report.node, entry.report.host.partition(".")[0], entry.report.host)
         }
+        for host in hosts:
+            membership = self._table.memberships[self._table.rows_of_host(host)[0]]
+            if len(zones := membership.whole_values("availability_zone") - {""}) > 1:
+                yield Finding("two_zones", host, f"is in the zones {', '.join(sorted(zones))}")
         for aggregate in self._snapshot.aggregates:
             for member in set(aggregate.hosts) - hosts:
                 near = likely.get(member.lower()) or likely.get(member.lower().partition(".")[0])

@@ -1,5 +1,6 @@
 """A Redis client for the options in [store]."""
 
+import re
 import threading
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,8 @@ _TLS_FILES = {"tls_ca_file": "ssl_ca_certs", "tls_cert_file": "ssl_certfile", "t
 def address_of(store: options.Store) -> str:
     if store.sentinels and not is_in_memory(store):
         return f"{store.sentinel_primary} (through the Sentinels {', '.join(store.sentinels)})"
-    return mask_passwords(store.url)
+    # Up to the last @, since a password that was not percent-encoded may hold anything.
+    return mask_passwords(re.sub(r"://([\w.-]*:)?.*@", r"://\1***@", store.url, flags=re.DOTALL))
 
 
 def is_in_memory(store: options.Store) -> bool:

@@ -30,6 +30,7 @@ class Identity(msgspec.Struct):
     id: str
     revision: float
     agents: bool
+    aggregates: bool
 
 
 class Store:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
 from scheduler_daemon.model.fields import derived_uuid
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import HardPolicy
@@ -98,6 +98,8 @@ class LoadResult:
     aggregates: int
     nodes: int
     left_to_agents: int
+    resumed: bool  # scheduling had stopped after a loss, and goes on
+    still_stopped: bool
 
 
 def load_snapshot(
@@ -119,7 +121,11 @@ def load_snapshot(
         batch.append({"report": pack_report(entry.report), "pending": entry.pending, **flags})
         weight += 3 + len(entry.report.instances) + len(entry.pending)
         if weight >= _BATCH_WEIGHT or number == len(snapshot.nodes):
-            left_to_agents += store.run("load", entries=batch)
+            try:
+                left_to_agents += store.run("load", entries=batch)
+            except SchedulerUnavailable as error:
+                done = f"The aggregates and {number - len(batch)} of {len(snapshot.nodes)} nodes were written"
+                raise SchedulerUnavailable(f"{str(error).rstrip('.')}. {done}; load the file again") from None
             progress(len(batch))
             weight, batch = 0, []
     for start in range(0, len(snapshot.groups), _BATCH_WEIGHT):
@@ -127,13 +133,20 @@ def load_snapshot(
         store.run(
             "load", entries=[], policies={each.uuid: msgspec.json.encode(each).decode() for each in groups}
         )
-    resume(store)
-    return LoadResult(len(snapshot.aggregates), len(snapshot.nodes) - left_to_agents, left_to_agents)
+    restored = {"aggregates": bool(snapshot.aggregates), "nodes": bool(snapshot.nodes)}
+    had_stopped, is_stopped = map(bool, store.run("vouch", restored=restored))
+    written = len(snapshot.nodes) - left_to_agents
+    return LoadResult(len(snapshot.aggregates), written, left_to_agents, had_stopped > is_stopped, is_stopped)
 
 
 def resume(store: Store) -> bool:
     """Let scheduling go on after a loss of operators' data. Returns whether it had stopped."""
-    return bool(store.run("vouch"))
+    return bool(store.run("vouch")[0])
+
+
+def has_lost_data(store: Store) -> bool:
+    with store.reaching():
+        return bool(store.redis.hexists(store.key("meta"), "lost"))
 
 
 def _check_uuids(store: Store, snapshot: FleetSnapshot) -> None:

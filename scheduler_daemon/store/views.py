@@ -1,5 +1,6 @@
 """The fleet's columns for a command that looks once and writes nothing."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,26 +14,57 @@ from scheduler_daemon.store.snapshots import overdue
 _WITHOUT_INSTANCES = [table for table in TABLES if table != "instances"]
 
 
+class _Owner(msgspec.Struct):
+    host: str
+    uuid: str
+
+
+_decode_owner = msgspec.json.Decoder(_Owner).decode
+
+
 class View(NamedTuple):
     table: FleetTable
     hold: str | None  # why nothing may be scheduled now
 
 
 def read_view(store: Store) -> View:
-    """As a worker sees it after a sweep. Nodes list their instances only after `add_instances`."""
+    """As a worker sees it after a sweep. It has nodes' totals, and not their instances."""
     reader = FeedReader(store, Mirror, read_only=True, tables=_WITHOUT_INSTANCES)
     reader.catch_up()
-    table = reader.copy.table
+    _sweep(store, reader.copy.table)
+    return View(reader.copy.table, reader.hold)
+
+
+def read_nodes(store: Store, names: Collection[str]) -> FleetTable:
+    """Far quicker than the whole view: only the hosts that have one of these names, on them or on a node."""
+    wanted = {*names, *(name.lower() for name in names)}
+    owners = {node: _decode_owner(packed) for node, packed in store.scan("states").items()}
+    hosts = {
+        owner.host for node, owner in owners.items() if not wanted.isdisjoint((node, owner.host, owner.uuid))
+    }
+    nodes, mirror = [node for node, owner in owners.items() if owner.host in hosts], Mirror()
+    with store.reaching():
+        for name in ("nodes", "instances", "states") if nodes else ():
+            values: Any = store.redis.hmget(store.key(name), nodes)
+            for node, value in zip(nodes, values, strict=True):
+                mirror.apply(name, node, value or b"")
+    for name in ("aggregates", "claims"):
+        for key, value in store.scan(name).items():
+            mirror.apply(name, key, value)
+    _sweep(store, mirror.table)
+    return mirror.table
+
+
+def _sweep(store: Store, table: FleetTable) -> None:
     ended = overdue(store, "leases") & table.claims.keys()
-    add_instances(store, table, sorted({table.claims[uuid].node for uuid in ended}))
+    _add_instances(store, table, sorted({table.claims[uuid].node for uuid in ended}))
     for uuid in ended:
         table.move_claim(uuid, None)
     for node in overdue(store, "beats", store.settings.general.service_down_time):
         table.mark_down(node)
-    return View(table, reader.hold)
 
 
-def add_instances(store: Store, table: FleetTable, nodes: list[str]) -> None:
+def _add_instances(store: Store, table: FleetTable, nodes: list[str]) -> None:
     with store.reaching():
         listings: Any = store.redis.hmget(store.key("instances"), nodes) if nodes else []
     for node, packed in zip(nodes, listings, strict=True):

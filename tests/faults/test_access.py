@@ -85,3 +85,10 @@ def test_tls_checks_both_sides(new_redis, tmp_path):
 def test_options_that_cannot_work_are_refused_before_any_connection(options, message):
     with pytest.raises(api.InvalidInput, match=message):
         api.Reporter(store(**options))
+
+
+@pytest.mark.parametrize("login", [":hun ter2", ":a@b,hunter2", "u@corp:hunter2", "hunter2"])
+def test_no_form_of_a_password_is_shown(login):
+    with pytest.raises(api.SchedulerUnavailable) as caught:
+        api.dump_fleet(store(url=f"redis://{login}@127.0.0.1:{free_port()}/0"))
+    assert "ter2" not in str(caught.value)

@@ -1,5 +1,6 @@
 """A daemon and its agents, while their Redis fails in one way at a time."""
 
+import json
 import signal
 import time
 
@@ -106,9 +107,20 @@ def test_a_loss_of_aggregates_stops_scheduling_until_an_operator_acts(cloud, red
     status = cloud.deployment.run("schedctl", "status")
     assert (status.returncode, "problem: Redis has lost data" in status.stdout) == (1, True)
 
+    kept = tmp_path / "backup.json"
+    kept.write_text("the last good one")
+    assert cloud.deployment.run("schedctl", "fleet", "dump", "--output", kept).returncode == 1
+    assert (kept.read_text(), cloud.deployment.run("schedctl", "audit").returncode) == (
+        "the last good one",
+        1,
+    )
+    cloud.deployment.load({"hosts": backup["hosts"][:1]})
+    assert "schedctl fleet load" in cloud.refusal()
+
     if remedy == "load":
         cloud.deployment.load(backup)
-        assert cloud.deployment.dump() == backup
+        cloud.deployment.run("schedctl", "fleet", "dump", "-f", "json", "--output", kept)
+        assert json.loads(kept.read_text()) == backup
         assert cloud.place("b", spec(availability_zone="z")) == "h1"
     else:
         assert "goes on" in cloud.deployment.run("schedctl", "fleet", "resume").stdout
@@ -144,8 +156,10 @@ def test_out_of_memory_is_unavailable_and_never_no_valid_host(deployment, closin
     cloud = Cloud(deployment, closing, {"url": redis.url}, service_down_time=1)
     assert cloud.place("a", spec(4)) == "h2"
     redis.client.config_set("maxmemory", 1)
-    assert "maxmemory" in cloud.refusal()
-    wait_for(lambda: "refuses writes" in cloud.refusal(), "the heartbeats to be overdue")
+    full = time.monotonic()
+    wait_for(lambda: cloud.refusal() and time.monotonic() > full + 1.5, "the heartbeats to be overdue")
+    wait_for(lambda: cloud.monitor.health() == (503, "cannot use Redis"))
+    assert "problem: Redis is at its maxmemory" in deployment.run("schedctl", "status").stdout
     cloud.client.release([uid("a")])
     redis.client.config_set("maxmemory", 0)
     assert cloud.place_when_back("b", spec(8)) == "h2"

@@ -156,6 +156,7 @@ def test_a_memory_alarm_in_the_broker(deployment, config, client, rabbit_server,
             (tmp_path / "open").touch()
             wait_for(lambda: "blocked" in rabbit_server.control("list_connections", "state"))
             assert (len(claims(config)), call.done()) == (1, False)
+            assert "problem: The broker takes no messages" in deployment.run("schedctl", "status").stdout
         finally:
             rabbit_server.control("set_vm_memory_high_watermark", "0.4")
         assert claims(config) == {uid("a"): call.result()[0][0].node}

@@ -204,3 +204,11 @@ def test_bash_completes_subcommands_and_choices():
         trial += "; _shtab_schedctl; echo $COMPREPLY"
         result = subprocess.run(["bash"], input=f"{script}\n{trial}", capture_output=True, text=True)
         assert result.stdout.strip() == expected
+
+
+def test_a_load_warns_of_names_that_look_misspelt(schedctl, tmp_path):
+    (tmp_path / "f.yaml").write_text(
+        "hosts: [{host: a, inventory: {VCPUS: 4, CUSTOM_X: 1}, traits: [HW_CPU_X86_AVX22]}]"
+    )
+    schedctl("fleet", "load", tmp_path / "f.yaml")
+    assert [line.rpartition(" ")[2] for line in schedctl.errors.splitlines()] == ["VCPU?", "HW_CPU_X86_AVX2?"]

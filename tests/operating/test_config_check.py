@@ -71,3 +71,11 @@ def test_it_shows_the_policy_in_force_with_the_policy_file(tmp_path):
         *lines
     }
     assert (result.returncode, check(tmp_path, text, "--strict").returncode) == (0, 1)
+
+
+def test_a_forgotten_equals_sign(tmp_path):
+    result = check(tmp_path, "[DEFAULT]\ntransport_url rabbit://u:hunter2@broker/\n")
+    assert (result.returncode, result.stderr) == (
+        2,
+        "schedctl: nova.conf, line 2: expected = after transport_url\n",
+    )

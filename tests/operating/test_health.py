@@ -10,7 +10,7 @@ import yaml
 
 from scheduler_daemon import api
 from scheduler_daemon.monitoring.tally import MOST_LABELS, Tally
-from tests.builders import ROOT, fleet, instance, node, spec, uid
+from tests.builders import EXAMPLES, ROOT, fleet, instance, node, spec, uid
 from tests.harness.monitoring import Monitor
 from tests.harness.processes import free_port, wait_for
 
@@ -84,7 +84,8 @@ def test_why_shows_placements_refusals_and_claims_from_a_bounded_history(
 
 def test_metrics_are_summed_over_workers_and_outlast_them(deployment, config, client):
     monitor = Monitor(deployment)
-    deployment.configure(scheduler={"workers": 2, "claim_ttl": 5})
+    watched = {"flavors": "m1.small=0", "request_file": EXAMPLES / "requests/small.yaml"}
+    deployment.configure(scheduler={"workers": 2, "claim_ttl": 5}, capacity=watched)
     api.load_fleet(config, MIXED)
     daemon = deployment.start_daemon()
     assert (monitor.health(), monitor.get("/")[0]) == ((200, "ok"), 404)
@@ -116,6 +117,7 @@ def test_metrics_are_summed_over_workers_and_outlast_them(deployment, config, cl
     rules = {each.labels["rule"]: each.value for each in monitor.samples() if "rule" in each.labels}
     assert rules == {"ComputeFilter": 8, "CapacityFilter": 2, "AvailabilityZoneFilter": 2}
     assert [monitor.value("stage_seconds_count", stage=stage) for stage in ("total", "claim")] == [10, 6]
+    wait_for(lambda: monitor.value("capacity_fits", flavor="m1.small") is not None)
     assert_dashboard_and_alerts_use_only(monitor.samples())
 
 

@@ -6,9 +6,9 @@ local FEED_PAGE = 200
 local more, expired, is_full = false, 0, false
 if not call.read_only then
   local silent = redis.call('ZRANGEBYSCORE', key('beats'), '-inf', now - call.down_time, 'LIMIT', 0, SWEEP_BATCH)
-  if #silent > 0 or now - meta_number('swept') > call.down_time / 10 then
+  if #silent > 0 or now - meta_number('swept') > math.min(call.down_time / 10, 2000) then
     -- A full Redis refuses heartbeats too, so there silence proves nothing. Only a script's first write can tell.
-    is_full = type(redis.pcall('HSET', key('meta'), 'swept', now)) == 'table' and #silent > 0
+    is_full = type(redis.pcall('HSET', key('meta'), 'swept', now)) == 'table'
   end
   if #silent > 0 and not is_full and meta.swept then
     if now - meta_number('swept') > call.down_time / 2 then

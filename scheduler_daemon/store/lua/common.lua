@@ -81,17 +81,19 @@ end
 
 -- Callers keep this and send it back as `known`. A store that has forgotten it has lost data.
 local function identity()
-  local curated = redis.call('EXISTS', key('aggregates'), key('curated')) > 0
+  local aggregates = redis.call('EXISTS', key('aggregates')) > 0
+  local curated = aggregates or redis.call('EXISTS', key('curated')) > 0
   local agents = redis.call('EXISTS', key('beats')) > 0
-  return cjson.encode({id = meta.id or '', revision = curated and meta_number('revision') or 0, agents = agents})
+  local revision = curated and meta_number('revision') or 0
+  return cjson.encode({id = meta.id or '', revision = revision, agents = agents, aggregates = aggregates})
 end
 
 if call.known and not call.read_only then
   local known = call.known
   local replaced = known.id ~= meta.id
   local forgotten = replaced or known.revision > meta_number('revision')
-  if forgotten and known.revision > meta_number('vouched') and not meta.lost then
-    set_meta('lost', now)
+  if forgotten and known.revision > meta_number('vouched') and meta.lost ~= 'aggregates' then
+    set_meta('lost', known.aggregates and 'aggregates' or 'nodes')
   end
   if replaced and known.agents and not meta.refilling then
     set_meta('refilling', now)
