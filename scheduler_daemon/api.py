@@ -28,7 +28,7 @@ from scheduler_daemon.model.errors import (
     SchedulerUnavailable,
     UnsupportedRequest,
 )
-from scheduler_daemon.model.node import Aggregate, Instance, Inventory, Node, NumaCell, PciPool
+from scheduler_daemon.model.node import Aggregate, Instance, Node
 from scheduler_daemon.model.request import (
     Cell,
     Destination,
@@ -42,6 +42,7 @@ from scheduler_daemon.model.request import (
 )
 from scheduler_daemon.model.selection import Selection
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
+from scheduler_daemon.model.topology import CellUse, DeviceUse, Inventory, NumaCell, PciPool, Provider
 from scheduler_daemon.service.worker import Service
 from scheduler_daemon.store import snapshots
 from scheduler_daemon.store.connection import Store
@@ -53,10 +54,12 @@ __all__ = [
     "BaseHostFilter",
     "BaseHostWeigher",
     "Cell",
+    "CellUse",
     "Column",
     "Config",
     "Context",
     "Destination",
+    "DeviceUse",
     "Driver",
     "Filter",
     "Flavor",
@@ -80,6 +83,7 @@ __all__ = [
     "NumaCell",
     "PciPool",
     "PluginError",
+    "Provider",
     "ReplyTo",
     "Reporter",
     "Request",

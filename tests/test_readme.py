@@ -72,8 +72,9 @@ def test_the_real_set_up(reader, rabbit_server):
     )
 
 
-def test_the_explain_example_prints_what_the_docs_show():
-    command, *shown = blocks("docs/commands.md", "console")[0].splitlines()
+@pytest.mark.parametrize("page", ["commands", "capacity"])
+def test_an_example_prints_what_the_docs_show(page):
+    command, *shown = blocks(f"docs/{page}.md", "console")[0].splitlines()
     printed = run_command(*shlex.split(command)[1:], cwd=ROOT).stdout.splitlines()
     without_times = [
         [re.sub(r" +\d+\.\d\d$|─+", "", " ".join(line.split())) for line in lines]

@@ -9,7 +9,8 @@ import psutil
 from scheduler_daemon.conf.pairs import parse_pairs
 from scheduler_daemon.conf.settings import General, Settings
 from scheduler_daemon.model.errors import InvalidInput
-from scheduler_daemon.model.node import DEFAULT_CELL, Instance, Inventory, Node
+from scheduler_daemon.model.node import DEFAULT_CELL, Instance, Node
+from scheduler_daemon.model.topology import Inventory
 
 _MB, _GB = 1 << 20, 1 << 30
 _NOTABLE_PERCENT = 5  # smaller changes of load would fill the feed and decide nothing

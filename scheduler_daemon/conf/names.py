@@ -50,8 +50,8 @@ def complaint_about(entry: Entry) -> str | None:
         if near and entry.key in known[near[0]]:
             return f"{entry} is ignored; did you mean the section [{near[0]}]?"
         return None
-    # Nova keeps hundreds of other options in [DEFAULT], so only a near miss there is worth a word.
-    shared = entry.section == DEFAULT
+    # Nova keeps many other options in these sections, so only a near miss there is worth a word.
+    shared = entry.section in (DEFAULT, "compute", "pci")
     places = {key: (section, key) for section, options in known.items() for key in options}
     places |= {old.removeprefix("scheduler_"): new for old, new in _OLD_DEFAULT_NAMES.items()}
     places |= _OLD_DEFAULT_NAMES | {key: (entry.section, key) for key in known[entry.section]}

@@ -162,6 +162,20 @@ class Metrics(Struct, frozen=True):
     weight_of_unavailable: Annotated[Reading, _help("Otherwise, the raw weight of such a host.")] = -10000.0
 
 
+class Compute(Struct, frozen=True):
+    packing_host_numa_cells_allocation_strategy: Annotated[
+        bool, _help("True fills a host's fullest NUMA cells first; false, its emptiest.")
+    ] = False
+    cpu_shared_set: Annotated[str, _help("Agent, with libvirt: the CPUs that unpinned instances share.")] = ""
+    cpu_dedicated_set: Annotated[str, _help("Agent, with libvirt: the CPUs that instances may pin.")] = ""
+
+
+class Pci(Struct, frozen=True):
+    alias: Annotated[
+        list[str], _help("JSON that names a kind of device, as in Nova; one line for each.")
+    ] = []
+
+
 class Notifications(Struct, frozen=True):
     notification_format: Annotated[
         Literal["unversioned", "versioned", "both"], _help("Which of Nova's payloads to send.")
@@ -246,6 +260,8 @@ class Settings(Struct, frozen=True):
     scheduler: Scheduler = field(default_factory=Scheduler)
     filter_scheduler: FilterScheduler = field(default_factory=FilterScheduler)
     metrics: Metrics = field(default_factory=Metrics)
+    compute: Compute = field(default_factory=Compute)
+    pci: Pci = field(default_factory=Pci)
     notifications: Notifications = field(default_factory=Notifications)
     store: Store = field(default_factory=Store)
     monitoring: Monitoring = field(default_factory=Monitoring)

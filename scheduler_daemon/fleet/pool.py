@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from scheduler_daemon.fleet.distinct import Column, Mask, read_only
 from scheduler_daemon.fleet.table import FleetTable
-from scheduler_daemon.model.node import Inventory
+from scheduler_daemon.model.topology import Inventory
 
 _NONE = Inventory(total=0)
 _MAX_RATIO = 10_000

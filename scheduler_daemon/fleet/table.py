@@ -13,7 +13,8 @@ from scheduler_daemon.fleet.aggregates import Membership
 from scheduler_daemon.fleet.distinct import Column, Distinct, Rows, read_only
 from scheduler_daemon.fleet.tags import Tag, TagIndex
 from scheduler_daemon.model.ledger import INSTANCE_POOL, Claim, NodeState
-from scheduler_daemon.model.node import Aggregate, Instance, Inventory, Node
+from scheduler_daemon.model.node import Aggregate, Instance, Node
+from scheduler_daemon.model.topology import Inventory
 
 _decode_node = msgspec.json.Decoder(Node).decode
 _decode_instances = msgspec.json.Decoder(list[Instance]).decode

@@ -1,8 +1,7 @@
 """What a compute host reports about one of its nodes."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, ClassVar
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, json
 from msgspec.structs import force_setattr, replace
@@ -12,34 +11,25 @@ from scheduler_daemon.model.fields import (
     Amount,
     Label,
     Name,
-    Positive,
-    Ratio,
     Reading,
     Signed,
     Symbol,
     Uuid,
     UuidOrEmpty,
     derived_uuid,
+    require_distinct,
+)
+from scheduler_daemon.model.topology import (
+    CellUse,
+    DeviceUse,
+    Inventory,
+    NumaCell,
+    PciPool,
+    Provider,
+    check_parts,
 )
 
 DEFAULT_CELL = "00000000-0000-4000-8000-000000000001"  # all zeroes is Nova's cell0, which holds no hosts
-
-
-class Inventory(Struct, frozen=True, omit_defaults=True):
-    """How much of one resource class a node has."""
-
-    total: Amount
-    reserved: Amount = 0
-    allocation_ratio: Ratio = 1.0
-    min_unit: Positive = 1
-    max_unit: Positive | None = None  # None: the total
-    step_size: Positive = 1
-
-    bare_field: ClassVar[str] = "total"
-
-    def __post_init__(self) -> None:
-        if self.reserved > max(self.total, 0):
-            raise ValueError(f"reserved ({self.reserved}) is more than total ({self.total})")
 
 
 class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -50,28 +40,15 @@ class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
     group: Uuid | None = None
     flavor: Label = ""
     image_properties: dict[str, str] = {}
+    # Where on the node it is. For any that a report leaves as None, the claim's guess stands.
+    numa: list[CellUse] | None = None
+    pci_devices: list[DeviceUse] | None = None
+    allocations: dict[Name, dict[Symbol, Amount]] | None = None  # by provider, its part of `resources`
 
     def __post_init__(self) -> None:
         force_setattr(self, "uuid", self.uuid.lower())
         if self.group:
             force_setattr(self, "group", self.group.lower())
-
-
-class NumaCell(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    id: Amount
-    memory_mb: Amount
-    shared_cpus: str = ""
-    dedicated_cpus: str = ""
-    huge_pages: dict[Positive, Amount] = {}
-
-
-class PciPool(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    vendor_id: Name
-    product_id: Name
-    count: Amount
-    dev_type: Label = "type-PCI"
-    numa_node: Amount | None = None
-    tags: dict[str, str] = {}
 
 
 class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -93,8 +70,9 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failed_builds: Amount = 0
     stats: dict[str, str] = {}
     metrics: dict[Name, Reading] = {}
-    numa: list[NumaCell] = []
-    pci_pools: list[PciPool] = []
+    numa: Annotated[list[NumaCell], Meta(max_length=64)] = []
+    pci_pools: Annotated[list[PciPool], Meta(max_length=1024)] = []
+    providers: Annotated[list[Provider], Meta(max_length=1024)] = []
     instances: Annotated[list[Instance], Meta(max_length=MAX_INSTANCES)] = []
 
     def __post_init__(self) -> None:
@@ -102,6 +80,8 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
         force_setattr(self, "uuid", self.uuid.lower() or derived_uuid("node", self.node))
         force_setattr(self, "cell", self.cell.lower())
         require_distinct("instance", [instance.uuid for instance in self.instances])
+        if self.numa or self.providers:
+            check_parts(self.numa, self.providers)
 
     def packed_facts(self) -> bytes:
         """The report as it is stored, less its instances, which change far more often."""
@@ -115,6 +95,7 @@ class Aggregate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     uuid: UuidOrEmpty = ""  # default: derived from name
     metadata: dict[Name, str] = {}
     hosts: Sequence[Name] = ()
+    providers: list[Provider] = []  # that its hosts share; the same name elsewhere is the same provider
 
     def __post_init__(self) -> None:
         force_setattr(self, "hosts", tuple(self.hosts))  # long, and shared with every plugin
@@ -123,10 +104,3 @@ class Aggregate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def availability_zone(self) -> str | None:
         return self.metadata.get("availability_zone")
-
-
-def require_distinct(what: str, values: Iterable[str]) -> None:
-    values = list(values)
-    if len(set(values)) != len(values):
-        ((repeated, _),) = Counter(values).most_common(1)
-        raise ValueError(f"{what} {repeated!r} is listed more than once")

@@ -17,8 +17,9 @@ from scheduler_daemon.model.fields import (
     Signed,
     Symbol,
     Uuid,
+    require_distinct,
 )
-from scheduler_daemon.model.node import Instance, require_distinct
+from scheduler_daemon.model.node import Instance
 
 GroupPolicy = Literal["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]
 InstanceUuids = Annotated[list[Uuid], Meta(min_length=1, max_length=MAX_INSTANCES)]
@@ -160,6 +161,13 @@ class RequestLevelParams(Struct, frozen=True, kw_only=True, omit_defaults=True):
     same_subtree: list[list[str]] = []
 
 
+class NetworkMetadata(Struct, frozen=True, kw_only=True):
+    """The networks that an instance with a NUMA topology should be near."""
+
+    physnets: list[Name] = []
+    tunneled: bool = False
+
+
 class RequestSpec(Struct, frozen=True, kw_only=True):
     flavor: Flavor
     image: Image = field(default_factory=Image)
@@ -181,6 +189,7 @@ class RequestSpec(Struct, frozen=True, kw_only=True):
     numa_topology: dict[str, Any] | None = None
     pci_requests: list[dict[str, Any]] = []
     requested_resources: list[dict[str, Any]] = []
+    network_metadata: NetworkMetadata | None = None
 
     def __post_init__(self) -> None:
         force_setattr(self, "instance_uuid", self.instance_uuid and self.instance_uuid.lower())

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from scheduler_daemon.model.node import Inventory, Node
+from scheduler_daemon.model.node import Node
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
+from scheduler_daemon.model.topology import Inventory
 from scheduler_daemon.model.trace import Lifetime, Size
 
 _VCPUS = {1: 0.2, 2: 0.3, 4: 0.22, 8: 0.15, 16: 0.09, 32: 0.04}  # with their chances

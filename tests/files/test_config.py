@@ -101,7 +101,7 @@ weight_setting = cpu.percent=-1
         ("[notifications]\nnotification_format = new", "notification_format: .*unversioned"),
         ("[oslo_messaging_rabbit]\nssl = perhaps", r"line 2: \[oslo_messaging_rabbit\] ssl"),
         ("[DEFAULT]\ntransport_url = rabbit://u:a$hunter2@mq/", r"transport_url: holds a \$"),
-        ("[store]\nurl redis://u@hunter2\nhunter2", "line 3: expected"),
+        ("[store]\nurl redis://u@hunter2\nhunter2", "line 2: expected"),
         ("workers = 2", r"line 1: an option stands before the first \[section\]"),
         ("[store]\nkey_prefix = café".encode("latin-1"), "line 2: .* save the file as UTF-8"),
     ],

@@ -1,0 +1,145 @@
+"""A node's parts as pools of the ledger, which is how the store counts and guards them."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec import json, structs
+
+from scheduler_daemon.model.ledger import INSTANCE_POOL
+from scheduler_daemon.model.node import Instance
+from scheduler_daemon.model.topology import SMALL_PAGE_KB, DeviceUse, NumaCell, PciPool, Provider, parse_cpus
+
+# Stored data holds these names. Each has a colon, which no resource class has.
+SHARED = "shared:"
+
+
+def is_part(pool: str) -> bool:
+    return ":" in pool
+
+
+def cell_pool(cell: int, what: str) -> str:
+    """`what` is memory (MB), vcpus or pcpus."""
+    return f"numa:{cell}:{what}"
+
+
+def pages_pool(cell: int, size_kb: int) -> str:
+    """It counts MB, not pages."""
+    return f"numa:{cell}:pages{size_kb}"
+
+
+def cpu_pool(cpu: int) -> str:
+    return f"numa:cpu{cpu}"
+
+
+def pci_pool(pool: PciPool) -> str:
+    tags = hashlib.blake2b(json.encode(pool.tags, order="deterministic"), digest_size=6).hexdigest()
+    return f"pci:{pool.vendor_id}:{pool.product_id}:{pool.dev_type}:{pool.numa_node}:{tags}"
+
+
+def provider_pool(name: str, resource_class: str, *, shared: bool) -> str:
+    return f"{SHARED if shared else 'child:'}{name}:{resource_class}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CellLayout:
+    id: int
+    memory_mb: int
+    shared_cpus: frozenset[int]
+    dedicated_cpus: frozenset[int]
+    cores: tuple[frozenset[int], ...]  # the dedicated CPUs, by core
+    pages_mb: dict[int, int]  # by size in KiB, rising from the small one
+    socket: int | None
+    physnets: frozenset[str]
+    tunneled: bool
+
+
+class Layout:
+    """Nodes with the same parts share one."""
+
+    def __init__(
+        self,
+        numa: Sequence[NumaCell] = (),
+        pci_pools: Sequence[PciPool] = (),
+        providers: Sequence[Provider] = (),
+    ) -> None:
+        self.cells = tuple(map(_cell_layout, numa))
+        self.pci_pools: dict[str, PciPool] = {}  # by the ledger's name
+        for pool in pci_pools:
+            twin = self.pci_pools.get(name := pci_pool(pool))
+            self.pci_pools[name] = structs.replace(pool, count=pool.count + twin.count) if twin else pool
+        self.providers = {each.name: each for each in providers}
+
+    def holdings(self, instance: Instance) -> dict[str, int]:
+        """What it holds in every pool."""
+        held = Counter({**instance.resources, INSTANCE_POOL: 1})
+        held.update(self.parts_of(instance))
+        return +held
+
+    def parts_of(self, instance: Instance) -> dict[str, int]:
+        """What its place adds to `resources`. What a provider gives is taken off the node's own class."""
+        parts: Counter[str] = Counter()
+        for use in instance.numa or ():
+            if not any(cell.id == use.cell for cell in self.cells):
+                raise ValueError(
+                    f"the instance {instance.uuid} is in the cell {use.cell}, which its node lacks"
+                )
+            pinned = parse_cpus(use.pinned_cpus)
+            parts.update(
+                {
+                    cell_pool(use.cell, "memory"): use.memory_mb,
+                    pages_pool(use.cell, use.page_size): use.memory_mb,
+                }
+            )
+            parts.update({cell_pool(use.cell, "vcpus"): use.vcpus, cell_pool(use.cell, "pcpus"): len(pinned)})
+            parts.update(map(cpu_pool, pinned))
+        for devices in instance.pci_devices or ():
+            parts[self._pool_of(instance, devices)] += devices.count
+        for name, resources in (instance.allocations or {}).items():
+            for resource_class, amount in resources.items():
+                parts[provider_pool(name, resource_class, shared=name not in self.providers)] += amount
+                parts[resource_class] -= amount
+                if -parts[resource_class] > instance.resources.get(resource_class, 0):
+                    raise ValueError(
+                        f"the instance {instance.uuid} has more {resource_class} in allocations than in resources"
+                    )
+        return {pool: amount for pool, amount in parts.items() if amount}
+
+    def _pool_of(self, instance: Instance, devices: DeviceUse) -> str:
+        said = {
+            key: value
+            for key, value in structs.asdict(devices).items()
+            if value is not None and key != "count"
+        }
+        names = [
+            name
+            for name, pool in self.pci_pools.items()
+            if all(getattr(pool, key) == said[key] for key in said)
+        ]
+        if len(names) > 1 and devices.numa_node is None:
+            names = [name for name in names if self.pci_pools[name].numa_node is None] or names
+        if len(names) != 1:
+            kind = f"{devices.vendor_id}:{devices.product_id}"
+            raise ValueError(
+                f"the instance {instance.uuid} has devices {kind} that match {len(names)} of its node's pools"
+            )
+        return names[0]
+
+
+def _cell_layout(cell: NumaCell) -> CellLayout:
+    dedicated = parse_cpus(cell.dedicated_cpus)
+    cores = [threads for core in cell.siblings if (threads := parse_cpus(core) & dedicated)]
+    cores += [frozenset([cpu]) for cpu in dedicated.difference(*cores)]
+    huge = {size: size * count // 1024 for size, count in sorted(cell.huge_pages.items())}
+    return CellLayout(
+        cell.id,
+        cell.memory_mb,
+        parse_cpus(cell.shared_cpus),
+        dedicated,
+        tuple(sorted(cores, key=min)),
+        {SMALL_PAGE_KB: cell.memory_mb - sum(huge.values()), **huge},
+        cell.socket,
+        frozenset(cell.physnets),
+        cell.tunneled,
+    )
