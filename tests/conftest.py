@@ -1,3 +1,4 @@
+import importlib
 import os
 import tempfile
 from contextlib import ExitStack
@@ -15,15 +16,27 @@ def started(server_class, *arguments):
     try:
         return server_class(*arguments)
     except MissingServer as error:
-        if os.environ.get("CI"):
-            pytest.fail(str(error))
-        _missing.add(str(error))
-        pytest.skip(str(error))
+        skip_loudly(str(error))
+
+
+def skip_loudly(message):
+    if os.environ.get("CI"):
+        pytest.fail(message)
+    _missing.add(message)
+    pytest.skip(message)
 
 
 def pytest_terminal_summary(terminalreporter):
     for message in sorted(_missing):
         terminalreporter.write_sep("!", f"TESTS WERE SKIPPED: {message}", red=True, bold=True)
+
+
+@pytest.fixture
+def libvirt():
+    try:
+        return importlib.import_module("libvirt")
+    except ImportError:
+        skip_loudly("libvirt-python is not installed; see bindep.txt")
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,10 @@ _SUFFIXES = (".json", ".yaml", ".yml")
 class InstanceFiles:
     """A file that cannot be read keeps its last good meaning, so a slip never frees what a machine holds."""
 
-    def __init__(self, directory: str, last_reported: Iterable[Instance] = ()) -> None:
+    def __init__(
+        self, directory: str, last_reported: Iterable[Instance] = (), *, sizes_optional: bool = False
+    ) -> None:
+        self._defaults: dict[str, object] = {"resources": {}} if sizes_optional else {}
         self._directory = Path(directory)
         self._last_reported = {instance.uuid: instance for instance in last_reported}
         self._stamps: dict[str, tuple[int, ...]] | None = None
@@ -58,7 +61,7 @@ class InstanceFiles:
         try:
             document = read_document(path)
             if isinstance(document.data, dict):
-                document = replace(document, data={"uuid": path.stem, **document.data})
+                document = replace(document, data={"uuid": path.stem, **self._defaults, **document.data})
             self._by_file[path.name] = document.parse(Instance)
         except InvalidInput as error:
             if earlier := self._by_file.get(path.name) or self._last_reported.get(path.stem.lower()):

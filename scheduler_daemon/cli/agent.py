@@ -44,4 +44,5 @@ def _report(arguments: argparse.Namespace) -> int:
     )
     systemd.tell("READY=1")
     agent.run(systemd.ping)
+    agent.close()
     return 0

@@ -243,7 +243,16 @@ class Agent(Struct, frozen=True):
     resources: Annotated[
         list[str], _help("CLASS=TOTAL pairs: more resource classes, or totals in place of the measured ones.")
     ] = []
-    hypervisor_type: Annotated[str, _help("The hypervisor to report.")] = "QEMU"
+    hypervisor_type: Annotated[str, _help("The hypervisor to report, without libvirt.")] = "QEMU"
+    libvirt_uri: Annotated[
+        str,
+        _help(
+            "Read the host and its domains from this libvirt, as in qemu:///system. Needs the libvirt extra."
+        ),
+    ] = ""
+    parts_file: Annotated[
+        str, _help("A JSON or YAML file with the node's numa, pci_pools or providers, as in a fleet file.")
+    ] = ""
     instances_dir: Annotated[str, _help("The directory that holds one small file for each instance.")] = (
         "/var/lib/scheduler-agent/instances"
     )

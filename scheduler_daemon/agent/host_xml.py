@@ -1,0 +1,107 @@
+"""What libvirt's capabilities say about a host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from xml.etree.ElementTree import Element, fromstring, tostring
+
+from msgspec.structs import replace
+
+from scheduler_daemon.conf.settings import Compute
+from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.topology import NumaCell, format_cpus, parse_cpus
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    cpus: frozenset[int]  # those online
+    cells: list[NumaCell]  # with every CPU shared
+    cpu_info: dict[str, Any]
+    supported_instances: list[list[str]]
+
+    def divide(self, compute: Compute) -> tuple[frozenset[int], frozenset[int], list[NumaCell]]:
+        """The shared CPUs, the dedicated ones, and the cells with just those."""
+        shared = self._chosen("cpu_shared_set", compute.cpu_shared_set)
+        dedicated = self._chosen("cpu_dedicated_set", compute.cpu_dedicated_set)
+        if both := shared & dedicated:
+            raise InvalidInput(
+                f"[compute] cpu_shared_set and cpu_dedicated_set both hold {format_cpus(both)}"
+            )
+        if not shared and not dedicated:
+            shared = self.cpus
+        cells = [
+            replace(
+                cell,
+                shared_cpus=format_cpus(parse_cpus(cell.shared_cpus) & shared),
+                dedicated_cpus=format_cpus(parse_cpus(cell.shared_cpus) & dedicated),
+            )
+            for cell in self.cells
+        ]
+        return shared, dedicated, cells
+
+    def _chosen(self, option: str, text: str) -> frozenset[int]:
+        try:
+            cpus = parse_cpus(text)
+        except ValueError as error:
+            raise InvalidInput(f"[compute] {option}: {error}") from None
+        if text.strip() and not cpus:
+            raise InvalidInput(f"[compute] {option}: it leaves no CPU")
+        if absent := cpus - self.cpus:
+            raise InvalidInput(
+                f"[compute] {option}: this host lacks {format_cpus(absent)}; "
+                f"its online CPUs are {format_cpus(self.cpus)}"
+            )
+        return cpus
+
+
+def parse_capabilities(xml: str, cpu_count: int, expand: Callable[[str], str]) -> Capabilities:
+    """They name only the features that the CPU's model lacks; `expand` gives its XML with all of them."""
+    root = fromstring(xml)
+    cells = [_cell(cell) for cell in root.iterfind("host/topology/cells/cell")]
+    cpus = frozenset(cpu for cell in cells for cpu in parse_cpus(cell.shared_cpus))
+    cpu = root.find("host/cpu")
+    guests = {
+        (arch.attrib["name"], domain.attrib["type"], guest.findtext("os_type") or "hvm")
+        for guest in root.iterfind("guest")
+        for arch in guest.iterfind("arch")
+        for domain in arch.iterfind("domain")
+    }
+    return Capabilities(
+        cpus or frozenset(range(cpu_count)),
+        cells,
+        {} if cpu is None else _cpu_info(cpu, len(cells), expand),
+        [list(guest) for guest in sorted(guests)],
+    )
+
+
+def _cell(cell: Element) -> NumaCell:
+    online = [cpu for cpu in cell.iterfind("cpus/cpu") if "siblings" in cpu.attrib]
+    cores = {parse_cpus(cpu.attrib["siblings"]) for cpu in online}
+    sockets = {int(cpu.get("socket_id", -1)) for cpu in online}
+    # The smallest size is the ordinary page, which is not 4 KiB on every machine.
+    huge = sorted((int(pages.attrib["size"]), int(pages.text or 0)) for pages in cell.iterfind("pages"))[1:]
+    return NumaCell(
+        id=int(cell.attrib["id"]),
+        memory_mb=int(cell.findtext("memory") or 0) // 1024,
+        shared_cpus=format_cpus(int(cpu.attrib["id"]) for cpu in online),
+        siblings=[format_cpus(core) for core in sorted(cores, key=sorted) if len(core) > 1],
+        huge_pages={size: count for size, count in huge if count},
+        socket=min(sockets) if len(sockets) == 1 and min(sockets) >= 0 else None,
+    )
+
+
+def _cpu_info(cpu: Element, cells: int, expand: Callable[[str], str]) -> dict[str, Any]:
+    info: dict[str, Any] = {key: text for key in ("arch", "model", "vendor") if (text := cpu.findtext(key))}
+    forms = [cpu, fromstring(expand(tostring(cpu, "unicode")))] if "model" in info else [cpu]
+    info["features"] = sorted(
+        {
+            feature.attrib["name"]
+            for form in forms
+            for feature in form.iterfind("feature")
+            if feature.get("policy", "require") == "require"
+        }
+    )
+    if (topology := cpu.find("topology")) is not None:
+        counts = {key: int(topology.get(key, 1)) for key in ("sockets", "cores", "threads")}
+        info["topology"] = {"cells": cells or 1, **counts}
+    return info

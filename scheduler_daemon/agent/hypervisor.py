@@ -1,0 +1,141 @@
+"""A read-only connection to libvirt. Only this module needs the extra `libvirt`."""
+
+import logging
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any
+from xml.etree.ElementTree import ParseError
+
+import libvirt
+
+from scheduler_daemon.agent.domain_xml import Domain, parse_device, parse_domain
+from scheduler_daemon.agent.host_xml import parse_capabilities
+from scheduler_daemon.agent.survey import Survey
+from scheduler_daemon.model.errors import SchedulerUnavailable
+from scheduler_daemon.model.text import mask_passwords, printable
+
+LOG = logging.getLogger(__name__)
+
+_UNREADABLE = (libvirt.libvirtError, ParseError, ValueError, LookupError)
+_KEEPALIVE_SECONDS, _KEEPALIVE_TRIES = 5, 3
+
+
+@cache
+def _start_event_loop() -> None:
+    """libvirt has one for the whole process, which must exist before any connection."""
+
+    def run() -> None:
+        while True:
+            libvirt.virEventRunDefaultImpl()
+
+    libvirt.registerErrorHandler(lambda *_: None, None)  # or it prints each error as well as raising it
+    libvirt.virEventRegisterDefaultImpl()
+    threading.Thread(target=run, name="libvirt-events", daemon=True).start()
+
+
+class Hypervisor:
+    def __init__(self, uri: str) -> None:
+        self._uri = uri
+        self._connection: Any = None
+        self._subscription: int | None = None
+        self._event = threading.Event()
+        self._unreadable: set[str] = set()
+        _start_event_loop()
+
+    @property
+    def has_news(self) -> bool:
+        return self._connection is None or self._event.is_set()
+
+    def survey(self) -> Survey:
+        """Connects if need be. It raises rather than give a list of domains that may be short."""
+        self._event.clear()
+        try:
+            if self._connection is None:
+                self._connect()
+            return self._survey()
+        except _UNREADABLE as error:
+            self.close()
+            raise SchedulerUnavailable(
+                mask_passwords(f"Cannot read libvirt at {self._uri}: {error}")
+            ) from None
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        subscription, self._subscription = self._subscription, None
+        if connection is None:
+            return
+        if subscription is not None:
+            with suppress(libvirt.libvirtError):
+                connection.domainEventDeregisterAny(subscription)
+        for step in (connection.unregisterCloseCallback, connection.close):
+            with suppress(libvirt.libvirtError):
+                step()
+
+    def _connect(self) -> None:
+        def note(*_: object) -> None:
+            self._event.set()
+
+        self._connection = connection = libvirt.openReadOnly(self._uri)
+        # A driver may lack any of these. The survey at each heartbeat then finds the change.
+        with suppress(libvirt.libvirtError):
+            self._subscription = connection.domainEventRegisterAny(
+                None, libvirt.VIR_DOMAIN_EVENT_ID_LIFECYCLE, note, None
+            )
+        with suppress(libvirt.libvirtError):
+            connection.registerCloseCallback(note, None)
+        with suppress(libvirt.libvirtError):
+            connection.setKeepAlive(_KEEPALIVE_SECONDS, _KEEPALIVE_TRIES)
+
+    def _survey(self) -> Survey:
+        connection = self._connection
+        domains: dict[str, Domain] = {}
+        unreadable: dict[str, Domain | None] = {}
+        for handle in connection.listAllDomains():
+            uuid = handle.UUIDString()
+            try:
+                domains[uuid] = self._read(handle)
+            except _UNREADABLE as error:
+                if (
+                    isinstance(error, libvirt.libvirtError)
+                    and error.get_error_code() == libvirt.VIR_ERR_NO_DOMAIN
+                ):
+                    continue  # deleted since it was listed
+                if uuid not in self._unreadable:
+                    LOG.error(
+                        "Cannot read the domain %s, so it keeps its room: %s", uuid, printable(str(error))
+                    )
+                unreadable[uuid] = _bare_size(handle)
+        self._unreadable = set(unreadable)
+        # These come last, so that a connection lost among the domains fails the whole survey.
+        _, memory_mb, cpu_count, *_ = connection.getInfo()
+        capabilities = parse_capabilities(connection.getCapabilities(), cpu_count, self._expand_cpu)
+        return Survey(
+            capabilities, memory_mb, connection.getType(), connection.getVersion(), domains, unreadable
+        )
+
+    def _read(self, handle: Any) -> Domain:
+        domain = parse_domain(handle.XMLDesc())
+        with suppress(*_UNREADABLE):
+            found = map(self._connection.nodeDeviceLookupByName, domain.device_names)
+            domain = replace(domain, devices=[parse_device(device.XMLDesc()) for device in found])
+        if domain.disk_gb is None:
+            with suppress(libvirt.libvirtError):
+                size = sum(handle.blockInfo(target)[0] for target in domain.disk_targets)
+                domain = replace(domain, disk_gb=-(-size // 2**30))
+        return domain
+
+    def _expand_cpu(self, xml: str) -> str:
+        try:
+            return str(self._connection.baselineCPU([xml], libvirt.VIR_CONNECT_BASELINE_CPU_EXPAND_FEATURES))
+        except libvirt.libvirtError:  # not every architecture can
+            return xml
+
+
+def _bare_size(handle: Any) -> Domain | None:
+    try:
+        _, memory_kib, _, vcpus, _ = handle.info()
+    except libvirt.libvirtError:
+        return None
+    return Domain(-(-memory_kib // 1024), [frozenset()] * vcpus)

@@ -1,0 +1,98 @@
+"""A node's instances, from its domains and its instance files."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from scheduler_daemon.agent.domain_place import cell_uses, device_uses, held_cpus
+from scheduler_daemon.agent.domain_xml import Domain
+from scheduler_daemon.agent.survey import Survey
+from scheduler_daemon.model.layout import Layout
+from scheduler_daemon.model.node import Instance, Node
+from scheduler_daemon.model.text import printable
+
+LOG = logging.getLogger(__name__)
+
+_FROM_THE_DOMAIN = ("VCPU", "PCPU", "MEMORY_MB")
+
+
+class Roster:
+    """It remembers the last list, which stands in for whatever cannot be read."""
+
+    def __init__(self, last_reported: Iterable[Instance]) -> None:
+        self._last = {instance.uuid: instance for instance in last_reported}
+        self._complaints: set[str] = set()
+
+    @property
+    def instances(self) -> list[Instance]:
+        return list(self._last.values())
+
+    def update(
+        self, node: Node, dedicated: frozenset[int], files: list[Instance], survey: Survey | None
+    ) -> list[Instance]:
+        layout = Layout(node.numa, node.pci_pools, node.providers)
+        filed = {instance.uuid: instance for instance in files}
+        # To list an instance with no size would end its claim and hold nothing in its place.
+        listed = {uuid: each for uuid, each in filed.items() if each.resources or not survey}
+        if survey:
+            domains = dict(survey.domains)
+            for uuid, bare in survey.unreadable.items():
+                if uuid in self._last:
+                    listed[uuid] = self._last[uuid]
+                elif bare and uuid not in listed:
+                    domains[uuid] = bare
+            has_vgpus = "VGPU" in node.inventory or any("VGPU" in each.inventory for each in node.providers)
+            for uuid, domain in domains.items():
+                instance = self._of_domain(uuid, domain, layout, dedicated, has_vgpus)
+                listed[uuid] = _with_file(instance, filed[uuid]) if uuid in filed else instance
+        complaints: set[str] = set()
+        self._last = {uuid: _within(layout, listed[uuid], complaints) for uuid in sorted(listed)}
+        for complaint in sorted(complaints - self._complaints):
+            LOG.error("%s", printable(complaint))
+        self._complaints = complaints
+        return self.instances
+
+    def _of_domain(
+        self, uuid: str, domain: Domain, layout: Layout, dedicated: frozenset[int], has_vgpus: bool
+    ) -> Instance:
+        last = self._last.get(uuid) or Instance(uuid, {})
+        resources = Counter(
+            VCPU=sum(not held_cpus([pin], dedicated) for pin in domain.pins),
+            PCPU=len(held_cpus([*domain.pins, *domain.helper_pins], dedicated)),
+            MEMORY_MB=domain.memory_mb,
+            DISK_GB=last.resources.get("DISK_GB", 0) if domain.disk_gb is None else domain.disk_gb,
+            VGPU=domain.mediated_devices if has_vgpus else 0,
+        )
+        devices = device_uses(domain, layout)
+        return Instance(
+            uuid,
+            dict(+resources),
+            flavor=domain.flavor,
+            numa=cell_uses(domain, layout, dedicated),
+            pci_devices=last.pci_devices if domain.devices is None and devices is None else devices,
+        )
+
+
+def _with_file(found: Instance, filed: Instance) -> Instance:
+    added = {name: amount for name, amount in filed.resources.items() if name not in _FROM_THE_DOMAIN}
+    return replace(
+        filed,
+        resources=found.resources | added,
+        flavor=filed.flavor or found.flavor,
+        numa=filed.numa if found.numa is None else found.numa,
+        pci_devices=found.pci_devices if filed.pci_devices is None else filed.pci_devices,
+    )
+
+
+def _within(layout: Layout, instance: Instance, complaints: set[str]) -> Instance:
+    """One instance that names a part which the node lacks must not hold up the node's report."""
+    for key in ("numa", "pci_devices", "allocations"):
+        if place := getattr(instance, key):
+            try:
+                layout.parts_of(Instance(instance.uuid, instance.resources, **{key: place}))
+            except ValueError as error:
+                complaints.add(f"Leaving out {key}: {error}")
+                instance = replace(instance, **{key: None})
+    return instance
