@@ -100,6 +100,8 @@ class CellSearch:
                     counted |= cells
         if needed > len(options):
             return False
+        if needed == len(options):
+            usable &= counted
         ids = [cell.id for cell in self.chosen], [cell.id for cell in usable]
         return (not self.stock or self.stock.within_reach(*ids, len(options))) and self._can_match(options)
 

@@ -177,7 +177,7 @@ class _Reader:
 
     def _cell_count(self) -> int | None:
         in_flavor, in_image = self.features.both("hw:numa_nodes")
-        if in_flavor and in_image:
+        if in_flavor and in_image and in_image != "0":
             raise invalid("the flavor's hw:numa_nodes forbids the image's hw_numa_nodes")
         if not (text := in_flavor or in_image):
             return None
