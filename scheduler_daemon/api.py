@@ -35,12 +35,13 @@ from scheduler_daemon.model.request import (
     Flavor,
     GroupRules,
     Image,
+    NetworkMetadata,
     ReplyTo,
     RequestSpec,
     SelectCall,
     ServerGroup,
 )
-from scheduler_daemon.model.selection import Selection
+from scheduler_daemon.model.selection import NumaLimits, Selection
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
 from scheduler_daemon.model.topology import CellUse, DeviceUse, Inventory, NumaCell, PciPool, Provider
 from scheduler_daemon.service.worker import Service
@@ -74,6 +75,7 @@ __all__ = [
     "InvalidRequest",
     "Inventory",
     "Mask",
+    "NetworkMetadata",
     "NoValidHost",
     "Node",
     "NodeEntry",
@@ -81,6 +83,7 @@ __all__ = [
     "Notification",
     "NotificationListener",
     "NumaCell",
+    "NumaLimits",
     "PciPool",
     "PluginError",
     "Provider",

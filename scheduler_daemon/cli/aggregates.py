@@ -11,6 +11,7 @@ from scheduler_daemon.cli.subcommands import Subcommands, pair_argument
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.fleet.census import usage_of
 from scheduler_daemon.formats import typed
+from scheduler_daemon.formats.fleet_file import aggregate_data
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.store.aggregates import delete_aggregates, edit_aggregates, read_aggregates
@@ -51,15 +52,6 @@ def _named(aggregates: Aggregates, name: str) -> Aggregate:
     return aggregate
 
 
-def _data(aggregate: Aggregate) -> dict[str, Any]:
-    return {
-        "name": aggregate.name,
-        "uuid": aggregate.uuid,
-        "metadata": aggregate.metadata,
-        "hosts": aggregate.hosts,
-    }
-
-
 def _metadata(aggregate: Aggregate) -> str:
     return ", ".join(f"{key}={value}" for key, value in aggregate.metadata.items())
 
@@ -68,7 +60,7 @@ def _list(arguments: argparse.Namespace, config: Config) -> int:
     aggregates = read_aggregates(Store(config.settings)).values()
     chosen = [each for each in aggregates if not arguments.host or arguments.host in each.hosts]
     if arguments.format == "json":
-        print_json(list(map(_data, chosen)))
+        print_json(list(map(aggregate_data, chosen)))
     else:
         print_table(
             ["Aggregate", ">Hosts", "Metadata"],
@@ -85,13 +77,14 @@ def _show(arguments: argparse.Namespace, config: Config) -> int:
         live.fleet, live.fleet.is_host(aggregate.hosts) & live.fleet.up & ~live.fleet.disabled
     )
     if arguments.format == "json":
-        print_json({**_data(aggregate), "unknown_hosts": unknown, "resources": resources})
+        print_json({**aggregate_data(aggregate), "unknown_hosts": unknown, "resources": resources})
         return 0
     output.print_fields(
         [
             ("Aggregate", f"{aggregate.name} ({aggregate.uuid})"),
             ("Metadata", _metadata(aggregate)),
             ("Hosts", ", ".join(sorted(aggregate.hosts, key=output.natural)) or "none"),
+            ("Shared providers", ", ".join(each.name for each in aggregate.providers)),
             ("Not in the fleet", ", ".join(unknown)),
         ]
     )
@@ -105,7 +98,7 @@ def _show(arguments: argparse.Namespace, config: Config) -> int:
 def _set(arguments: argparse.Namespace, config: Config) -> int:
     def changed(aggregates: Aggregates) -> dict[str, Any]:
         found = _find(aggregates, arguments.name)
-        data = _data(found) if found else {"name": arguments.name, "metadata": {}}
+        data = aggregate_data(found) if found else {"name": arguments.name, "metadata": {}}
         for key in arguments.unset:
             if key not in data["metadata"]:
                 raise InvalidInput(f"--unset: it has no key {key!r}{typed.suggestion(key, data['metadata'])}")
@@ -122,7 +115,10 @@ def _add_hosts(arguments: argparse.Namespace, config: Config) -> int:
 
     def changed(aggregates: Aggregates) -> dict[str, Any]:
         aggregate = _named(aggregates, arguments.name)
-        return {**_data(aggregate), "hosts": list(dict.fromkeys([*aggregate.hosts, *arguments.hosts]))}
+        return {
+            **aggregate_data(aggregate),
+            "hosts": list(dict.fromkeys([*aggregate.hosts, *arguments.hosts])),
+        }
 
     status = _change(arguments, live.store, changed)
     # Not an error: a host should be in its isolating aggregate before it first reports.
@@ -147,7 +143,7 @@ def _remove_hosts(arguments: argparse.Namespace, config: Config) -> int:
                     f"{aggregate.name!r} has no host {host!r}{typed.suggestion(host, aggregate.hosts)}"
                 )
         return {
-            **_data(aggregate),
+            **aggregate_data(aggregate),
             "hosts": [host for host in aggregate.hosts if host not in arguments.hosts],
         }
 
@@ -168,7 +164,7 @@ def _change(
     (aggregate,) = edit_aggregates(store, edit)
     hosts = output.counted(len(aggregate.hosts), "host")
     text = f"{aggregate.name} has {hosts} and {_metadata(aggregate) or 'no metadata'}."
-    return output.answer(arguments.format, _data(aggregate), text)
+    return output.answer(arguments.format, aggregate_data(aggregate), text)
 
 
 def _refuse_a_second_zone(aggregate: Aggregate, aggregates: Aggregates) -> None:
@@ -189,4 +185,4 @@ def _delete(arguments: argparse.Namespace, config: Config) -> int:
     aggregate = _named(read_aggregates(store), arguments.name)
     delete_aggregates(store, [aggregate])
     text = f"Deleted {aggregate.name}, which had {output.counted(len(aggregate.hosts), 'host')}."
-    return output.answer(arguments.format, {"deleted": _data(aggregate)}, text)
+    return output.answer(arguments.format, {"deleted": aggregate_data(aggregate)}, text)

@@ -8,6 +8,7 @@ import numpy as np
 
 from scheduler_daemon.cli import inputs
 from scheduler_daemon.cli.output import print_json, print_table, say
+from scheduler_daemon.cli.parts import place_of
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.decision import Circumstances, Decision, decide
@@ -71,6 +72,7 @@ def _as_data(decision: Decision, explanation: Explanation) -> dict[str, Any]:
         "selections": [[each.node for each in choices] for choices in decision.selections] or None,
         "resources": dict(decision.resources),
         "hosts": msgspec.to_builtins([*explanation.passed, *explanation.rejected]),
+        "instances": [each.instance for each in decision.plan.placements] if decision.plan else [],
         "funnel": msgspec.to_builtins(explanation.funnel),
         "reason": decision.failure and str(decision.failure),
     }
@@ -84,6 +86,8 @@ def _print_for_a_person(decision: Decision, explanation: Explanation, named: lis
     for number, (primary, *alternates) in enumerate(decision.selections[:_INSTANCES_SHOWN], 1):
         others = f" (alternates: {', '.join(each.node for each in alternates)})" if alternates else ""
         say(f"Instance {number} goes to {primary.node}{others}.")
+        if decision.plan and (place := place_of(decision.plan.placements[number - 1].instance)):
+            say(f"  There it takes {place}.")
     if len(decision.selections) > _INSTANCES_SHOWN:
         say(f"… and {len(decision.selections) - _INSTANCES_SHOWN} more; -f json lists them all.")
     say()

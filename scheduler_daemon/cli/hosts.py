@@ -10,11 +10,14 @@ import numpy as np
 from scheduler_daemon.cli import output
 from scheduler_daemon.cli.live import STATES, LiveFleet
 from scheduler_daemon.cli.output import amount, counted, print_json, print_table, say, usage
+from scheduler_daemon.cli.parts import part_rows, place_of
 from scheduler_daemon.cli.subcommands import Subcommands, count_argument, label_argument
 from scheduler_daemon.conf.config import Config
+from scheduler_daemon.fleet.census import part_usage
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.ledger import INSTANCE_POOL
+from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.store import hosts
 
@@ -138,19 +141,27 @@ def _show(arguments: argparse.Namespace, config: Config) -> int:
     for row in rows:
         claims = (claim for claim in table.claims.values() if claim.node == table.records[row].node)
         instances = [
-            *msgspec.to_builtins(table.reported_instances(row)),
-            *({**msgspec.to_builtins(claim.instance), "pending": True} for claim in claims),
+            *((each, False) for each in table.reported_instances(row)),
+            *((each.instance, True) for each in claims),
         ]
         if arguments.format == "json":
             facts = msgspec.to_builtins(table.facts(row), str_keys=True)
-            print_json({**facts, **_summary(live, row), "instances": instances})
+            listed = [
+                msgspec.to_builtins(each) | ({"pending": True} if pending else {})
+                for each, pending in instances
+            ]
+            pools = {
+                pool: {"used": used, "capacity": most}
+                for pool, (used, most) in part_usage(live.fleet, row).items()
+            }
+            print_json({**facts, **_summary(live, row), "parts": pools, "instances": listed})
         else:
             print("\n" * (row != rows[0]), end="")
             _print_node(live, row, instances)
     return 0
 
 
-def _print_node(live: LiveFleet, row: int, instances: list[dict[str, Any]]) -> None:
+def _print_node(live: LiveFleet, row: int, instances: list[tuple[Instance, bool]]) -> None:
     node, summary = live.table.facts(row), _summary(live, row)
     output.print_fields(
         [
@@ -185,19 +196,23 @@ def _print_node(live: LiveFleet, row: int, instances: list[dict[str, Any]]) -> N
             for name, inventory in node.inventory.items()
         ],
     )
+    if rows := list(part_rows(live.fleet, row)):
+        say()
+        print_table(["Part", "Of", "Used"], rows)
     if instances:
         say()
         print_table(
-            ["Instance", "State", "Flavor", "Holds", "Group"],
+            ["Instance", "State", "Flavor", "Holds", "Group", "Place"],
             [
                 (
-                    each["uuid"],
-                    "claimed" if each.get("pending") else "reported",
-                    each.get("flavor", ""),
-                    output.amounts(each["resources"]),
-                    each.get("group", ""),
+                    each.uuid,
+                    "claimed" if pending else "reported",
+                    each.flavor,
+                    output.amounts(each.resources),
+                    each.group or "",
+                    place_of(each),
                 )
-                for each in instances
+                for each, pending in instances
             ],
         )
 

@@ -160,6 +160,7 @@ class Config:
         }
         paths = data["filter_scheduler"]["available_filters"]
         data["filter_scheduler"]["available_filters"] = re.findall(r"[^,\s]+", ",".join(paths))
+        data["pci"]["alias"] = [text for text in data["pci"]["alias"] if text]
         while True:
             try:
                 return typed.parse(data, Settings)

@@ -14,6 +14,7 @@ from scheduler_daemon.filters import (
     load,
     location,
     older_capacity,
+    parts,
     resources,
     service,
 )
@@ -38,7 +39,7 @@ def _classes(base: type, *modules: ModuleType) -> dict[str, Any]:
 FILTERS = _classes(
     Filter,
     *(aggregates, capabilities, groups, hints, isolated_hosts, json_query),
-    *(load, location, older_capacity, resources, service),
+    *(load, location, older_capacity, parts, resources, service),
 )
 WEIGHERS = _classes(Weigher, free_resources, condition, affinity, packing)
 _OFF_UNLESS_LISTED = (free_resources.RAMStackWeigher, packing.PackingWeigher)

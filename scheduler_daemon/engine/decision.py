@@ -13,6 +13,7 @@ from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.engine.ranking import Ranking
 from scheduler_daemon.engine.shortlist import Funnel, Shortlist
 from scheduler_daemon.filters.groups import ServerGroupSpreadFilter
+from scheduler_daemon.fit.assignment import Assigner, by_provider_uuid
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.table import FleetTable
@@ -23,7 +24,7 @@ from scheduler_daemon.model.history import Grounds
 from scheduler_daemon.model.ledger import Claim, GroupGuard, Placement, Plan, Whereabouts
 from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.request import SelectCall
-from scheduler_daemon.model.selection import Selection
+from scheduler_daemon.model.selection import NumaLimits, Selection
 
 _WIDEST_SPREAD = 256
 
@@ -78,9 +79,16 @@ class _Planner:
         self._funnel = Funnel(np.ones(len(table), bool) if only is None else Fleet(table).is_node([only]))
         self._plugin_limits: dict[str, dict[str, int]] = {}
         self._ranked: Ranking
+        self._placed: dict[str, Placement | Claim] = {
+            uuid: table.claims[uuid] for uuid in circumstances.renewing
+        }
+        demand = self._demand
+        self._is_plain = not (demand.guest or demand.numbered) and table.provided_classes.isdisjoint(
+            demand.resources
+        )
 
     def run(self) -> Decision:
-        decision, hosts = Decision(self._demand.resources, attempts=self._given.refusals + 1), None
+        decision, hosts = Decision(self._demand.total, attempts=self._given.refusals + 1), None
         placements = [
             Placement(node, self._instance(uuid), renews=True) for uuid, node in self._given.renewing.items()
         ]
@@ -123,17 +131,30 @@ class _Planner:
             for suspect.name, step in self._funnel.steps.items():
                 for pool, limit in step.rule.limits(step.fleet, self._request, row).items():
                     limits[pool] = min(int(limit), limits.get(pool, int(limit)))
-        record, instance = self._table.records[row], self._instance(uuid)
-        self._nodes[uuid] = record.node
+        placement = self._placed[uuid] = self._placement(row)
+        placement.limits.update(limits)
+        self._nodes[uuid] = placement.node
         self._note_plugin_limits(row)
         if len(self._call.instances) > 1:  # the others, and their alternates, must see it
-            self._table.move_claim(uuid, Claim(record.node, instance))
+            self._table.move_claim(uuid, Claim(placement.node, placement.instance, parts=placement.parts))
             if self._call.spec.instance_group:
                 self._request.note_member(uuid)
-        return Placement(record.node, instance, record.shape, limits)
+        return placement
+
+    def _placement(self, row: int) -> Placement:
+        if self._is_plain:
+            record = self._table.records[row]
+            return Placement(record.node, self._instance(self._request.instance_uuid), record.shape, {})
+        placement = self._assigner().placement(row)
+        assert placement, "the hard rules have passed this host"
+        return placement
+
+    def _assigner(self) -> Assigner:
+        pack = self._policy.settings.compute.packing_host_numa_cells_allocation_strategy
+        return Assigner(Fleet(self._table, self._policy.ratio_keys), self._request, pack)
 
     def _instance(self, uuid: str) -> Instance:
-        return self._call.spec.instance(uuid, self._demand.resources)
+        return self._call.spec.instance(uuid, self._demand.total)
 
     def _group_guard(self) -> GroupGuard | None:
         group = self._call.spec.instance_group
@@ -174,8 +195,16 @@ class _Planner:
                 chosen = self._ranked.best(wanted, without=primaries, among=in_cell)
                 for row in chosen:
                     self._note_plugin_limits(row)
-                alternates[cell] = [self._selection(row) for row in chosen]
-        return [[self._selection(row), *alternates.get(table.cells[row], ())] for row in primaries]
+                alternates[cell] = [
+                    self._selection(row, None if self._is_plain else self._placement(row)) for row in chosen
+                ]
+        return [
+            [
+                self._selection(row, None if self._is_plain else self._placed.get(uuid)),
+                *alternates.get(table.cells[row], ()),
+            ]
+            for uuid, row in zip(instances, primaries, strict=True)
+        ]
 
     def _note_plugin_limits(self, row: int) -> None:
         """A filter written for Nova may leave limits on a host, for its compute service to enforce."""
@@ -184,16 +213,27 @@ class _Planner:
                 limits = {name: int(left[name]) for name in LIMIT_NAMES if left.get(name)}
             self._plugin_limits[self._table.records[row].node] = limits
 
-    def _selection(self, row: int) -> Selection:
+    def _selection(self, row: int, place: Placement | Claim | None) -> Selection:
         table, asked_zone = self._table, self._call.spec.availability_zone
         record = table.records[row]
         zones = table.memberships[row].zones(self._policy.settings.general.default_availability_zone)
-        return Selection(
+        selection = Selection(
             host=record.host,
             node=record.node,
             node_uuid=record.uuid,
             cell=table.cells[row],
             availability_zone=asked_zone if asked_zone in zones else min(zones),
-            resources=None if self._call.spec.is_rebuild else dict(self._demand.resources),
+            resources=None if self._call.spec.is_rebuild else dict(self._demand.total),
             limits=self._plugin_limits.get(record.node, {}),
+        )
+        if place is None:
+            return selection
+        numa_limits = NumaLimits(*self._assigner().ratios(row), self._call.spec.network_metadata)
+        allocations, mappings = by_provider_uuid(table, row, place.instance, place.mappings)
+        return msgspec.structs.replace(
+            selection,
+            resources=dict(place.instance.resources),
+            allocations=allocations,
+            mappings=mappings,
+            numa_limits=numa_limits if place.instance.numa else None,
         )

@@ -97,7 +97,8 @@ def _shortfall(fleet: Fleet, request: Request) -> Column:
     """The shares of the asked amounts that each host lacks, summed."""
     total = np.zeros(len(fleet))
     for name, asked in request.demand.resources.items():
-        total += (1 - (fleet.pool(name).limit - fleet.pool(name).used) / asked).clip(0, 1)
+        if name not in table_of(fleet).provided_classes:
+            total += (1 - (fleet.pool(name).limit - fleet.pool(name).used) / asked).clip(0, 1)
     return total
 
 

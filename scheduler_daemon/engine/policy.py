@@ -13,7 +13,7 @@ from scheduler_daemon.engine import catalog
 from scheduler_daemon.engine.drivers import Driver, HostManager, IsolatedDriver, IsolatedHostManager
 from scheduler_daemon.engine.loading import Loader, check_global_options, offer_options_globally
 from scheduler_daemon.engine.per_host import PerHostFilter, PerHostWeigher
-from scheduler_daemon.filters import aggregates, groups, load, location, resources, service
+from scheduler_daemon.filters import aggregates, groups, load, location, parts, resources, service
 from scheduler_daemon.filters.base import BaseHostFilter, Filter, IsolatedFilter
 from scheduler_daemon.fit.demand import Demands
 from scheduler_daemon.fit.rule import Rule
@@ -26,6 +26,7 @@ _GROUP_RULES: list[Any] = [
     groups.ServerGroupAffinityFilter,
     groups.ServerGroupSpreadFilter,
 ]
+_PART_RULES = [parts.ProvidersFilter, parts.PciPassthroughFilter, parts.NUMATopologyFilter]
 _FILTER_METHODS = ("host_passes", "filter_all")
 _WEIGHER_METHODS = ("_weigh_object", "weigh_objects")
 _MULTIPLIERS = ("weight_multiplier", "_weight_multiplier")
@@ -45,8 +46,8 @@ class Policy:
         if options.query_placement_for_routed_network_aggregates:
             raise InvalidInput("[scheduler] query_placement_for_routed_network_aggregates is not supported")
         self.settings = settings
-        self.demands = Demands(options)
-        decisive = (options, settings.filter_scheduler, settings.metrics)
+        self.demands = Demands(settings)
+        decisive = (options, settings.filter_scheduler, settings.metrics, settings.compute, settings.pci)
         self.version = hashlib.sha256(msgspec.json.encode(decisive)).hexdigest()[:12]
         self._problems: list[str] = []
         driver = self._one_class("driver", catalog.DRIVERS, Driver)
@@ -94,6 +95,7 @@ class Policy:
             *[aggregates.IsolatedAggregateFilter] * options.enable_isolated_aggregate_filtering,
             resources.TraitsFilter,
             resources.CapacityFilter,
+            *_PART_RULES,
         ]
 
     def _filter_classes(self) -> list[Any]:

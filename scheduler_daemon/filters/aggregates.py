@@ -140,7 +140,8 @@ class IsolatedAggregateFilter(_MembershipFilter[frozenset[str]]):
     """Nova's pre-filter `enable_isolated_aggregate_filtering`: an aggregate can demand traits of requests."""
 
     def asked(self, fleet: Fleet, request: Request) -> frozenset[str]:
-        return request.demand.own_traits
+        groups = request.demand.numbered.groups if request.demand.numbered else ()
+        return request.demand.own_traits.union(*(group.required for group in groups))
 
     def objection(self, member: Membership, asked: frozenset[str]) -> str | None:
         keys = (

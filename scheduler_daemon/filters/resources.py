@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.fit.assignment import provided, searched
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
@@ -19,6 +20,12 @@ def _count_by_first_cause(rejected: Mask, checks: Iterator[tuple[str, Mask]]) ->
     return counts
 
 
+def _having(fleet: Fleet, required: frozenset[str], forbidden: frozenset[str]) -> Mask:
+    return table_of(fleet).traits.map(
+        (required, forbidden), lambda has: required <= has and not forbidden & has
+    )
+
+
 class TraitsFilter(Filter):
     """Keep hosts with every required trait and no forbidden one."""
 
@@ -28,8 +35,12 @@ class TraitsFilter(Filter):
         required, forbidden = request.demand.required_traits, request.demand.forbidden_traits
         if not required and not forbidden:
             return None
-        return table_of(fleet).traits.map(
-            (required, forbidden), lambda has: required <= has and not forbidden & has
+        passes = _having(fleet, required, forbidden)
+        if (hosts := searched(fleet, request.demand)) is None:
+            return passes
+        # There the flavor's traits may be on any provider that serves it, which the search sees to.
+        return np.where(
+            hosts, _having(fleet, request.demand.root_required, request.demand.root_forbidden), passes
         )
 
     def reason(self, host: HostState, request: Request) -> str:
@@ -47,9 +58,11 @@ class TraitsFilter(Filter):
         return _count_by_first_cause(rejected, checks())
 
 
-def extra_needed(fleet: Fleet, request: Request, resource_class: str) -> Column | int:
+def extra_needed(
+    fleet: Fleet, request: Request, resource_class: str, asked: int | None = None
+) -> Column | int:
     """How much more of a class each host must give: less, where the instance already runs."""
-    asked = request.demand.resources.get(resource_class, 0)
+    asked = request.demand.resources.get(resource_class, 0) if asked is None else asked
     if not (held := request.held_already(resource_class)):
         return asked
     needed = np.full(len(fleet), asked)
@@ -61,30 +74,46 @@ def extra_needed(fleet: Fleet, request: Request, resource_class: str) -> Column 
 class CapacityFilter(Filter):
     """Keep hosts with room in every resource class."""
 
-    def passes(self, fleet: Fleet, request: Request) -> Mask:
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         if request.demand.obstacle:
             return np.zeros(len(fleet), bool)
-        first, *others = (self.fits(fleet, request, name) for name in request.demand.resources)
-        for fits in others:
-            first &= fits
-        return first
+        masks = [self.fits(fleet, request, name) for name in request.demand.resources]
+        for fits in masks[1:]:
+            masks[0] &= fits
+        return masks[0] if masks else None
 
     def fits(self, fleet: Fleet, request: Request, name: str) -> Mask:
-        pool, needed = fleet.pool(name), extra_needed(fleet, request, name)
+        fits = self._has_room(fleet, request, name, request.demand.resources[name])
+        if (without_pcpu := request.demand.without_pcpu) and name in ("VCPU", "PCPU"):
+            as_vcpus = self._has_room(fleet, request, "VCPU", without_pcpu["VCPU"])
+            return np.where(fleet.pool("PCPU").total > 0, fits, as_vcpus)
+        return fits
+
+    def _has_room(self, fleet: Fleet, request: Request, name: str, asked: int) -> Mask:
+        pool, needed = fleet.pool(name), extra_needed(fleet, request, name, asked)
         has_room: Mask = pool.used + needed <= pool.limit
         if not isinstance(needed, int):
             has_room |= needed == 0  # taking nothing more is fine even on a host that is over its limit
-        return has_room & pool.takes_in_one_piece(request.demand.resources[name])
+        has_room &= pool.takes_in_one_piece(asked)
+        if (elsewhere := provided(fleet, name)) is not None:
+            has_room |= elsewhere  # ProvidersFilter judges those
+        return has_room
 
     def limits(self, fleet: Fleet, request: Request, row: int) -> Mapping[str, int]:
-        return {name: fleet.pool(name).limit.item(row) for name in request.demand.resources}
+        names = (*request.demand.total, *(request.demand.without_pcpu or ()))
+        return {name: fleet.pool(name).limit.item(row) for name in names}
 
     def reason(self, host: HostState, request: Request) -> str:
         if request.demand.obstacle:
             return request.demand.obstacle
         problems = []
-        for name, asked in request.demand.resources.items():
+        demand, has_pcpu = request.demand, host.fleet.pool("PCPU").total[host.row]
+        for name, asked in (
+            demand.resources if has_pcpu else demand.without_pcpu or demand.resources
+        ).items():
             pool = host.fleet.pool(name)
+            if (elsewhere := provided(host.fleet, name)) is not None and elsewhere[host.row]:
+                continue
             free = max(pool.limit[host.row] - pool.used[host.row], 0) + request.held_already(name).get(
                 host.row, 0
             )
@@ -108,14 +137,3 @@ class CapacityFilter(Filter):
             for name, asked in request.demand.resources.items()
         )
         return _count_by_first_cause(rejected, checks)
-
-
-class NUMATopologyFilter(Filter):
-    """Accepted in a config. A request that needs NUMA placement is refused before any filter runs."""
-
-    def passes(self, fleet: Fleet, request: Request) -> None:
-        return None
-
-
-class PciPassthroughFilter(NUMATopologyFilter):
-    """Accepted in a config. A request for PCI devices is refused before any filter runs."""

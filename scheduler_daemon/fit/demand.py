@@ -2,41 +2,64 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 
 import msgspec
 import os_resource_classes
 
-from scheduler_daemon.conf.settings import Scheduler
+from scheduler_daemon.conf.settings import Settings
+from scheduler_daemon.fit.device_requests import parse_aliases
 from scheduler_daemon.fit.features import Features
+from scheduler_daemon.fit.guest import Guest, guest_of
+from scheduler_daemon.fit.request_groups import NumberedGroups, numbered_groups_of
 from scheduler_daemon.model.errors import InvalidRequest, UnsupportedRequest
 from scheduler_daemon.model.request import RequestSpec
 
 LOG = logging.getLogger(__name__)
 
-_PLACEMENT_KEY = re.compile(r"(resources|trait)([\w-]{1,64})?:(.*)", re.ASCII | re.DOTALL)
+_PLACEMENT_KEY = re.compile(r"(resources|trait):(.*)", re.ASCII | re.DOTALL)
 _STANDARD_CLASSES = frozenset(os_resource_classes.STANDARDS)
 _BEYOND_ANY_HOST = 2**60  # still fits the columns' integers
 _REMEMBERED, _LONGEST_REMEMBERED = 512, 16_384
-_TOPOLOGY_KEYS = ("hw:numa_nodes", "hw:mem_page_size", "pci_passthrough:alias")
 
 
 @dataclass(frozen=True)
 class Demand:
+    """`resources` and the traits are those outside numbered groups."""
+
     resources: Mapping[str, int]
     required_traits: frozenset[str] = frozenset()
     forbidden_traits: frozenset[str] = frozenset()
     own_traits: frozenset[str] = frozenset()  # the required ones that flavor and image ask for themselves
     obstacle: str | None = None  # why no host can serve it, where Nova answers NoValidHost and not an error
+    root_required: frozenset[str] = frozenset()  # of the node itself, whichever providers serve it
+    root_forbidden: frozenset[str] = frozenset()
+    own_forbidden: frozenset[str] = frozenset()
+    guest: Guest | None = None
+    numbered: NumberedGroups | None = None
+    without_pcpu: Mapping[str, int] | None = None  # in place of `resources`, on a node that has no PCPU
+
+    @cached_property
+    def total(self) -> Mapping[str, int]:
+        return MappingProxyType(with_numbered(self.resources, self.numbered))
+
+
+def with_numbered(resources: Mapping[str, int], numbered: NumberedGroups | None) -> dict[str, int]:
+    total = dict(resources)
+    for name, amount in (pair for group in (numbered.groups if numbered else ()) for pair in group.resources):
+        total[name] = total.get(name, 0) + amount
+    return total
 
 
 class Demands:
     """Works out each demand once: a cloud's requests use few flavors and images."""
 
-    def __init__(self, options: Scheduler) -> None:
-        self._options = options
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        parse_aliases(settings)
         self._known: dict[bytes, Demand] = {}
 
     def of(self, spec: RequestSpec) -> Demand:
@@ -44,9 +67,11 @@ class Demands:
             return Demand(MappingProxyType({}))
         image = spec.image
         needs = (spec.numa_topology, spec.pci_requests, spec.requested_resources, spec.request_level_params)
-        key = msgspec.json.encode((spec.flavor, image.disk_format, image.properties, spec.is_bfv, *needs))
+        key = msgspec.json.encode(
+            (spec.flavor, image.disk_format, image.properties, spec.is_bfv, spec.network_metadata, *needs)
+        )
         if (demand := self._known.get(key)) is None:
-            demand = demand_of(spec, self._options)
+            demand = demand_of(spec, self._settings)
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
             if len(key) <= _LONGEST_REMEMBERED:
@@ -54,35 +79,53 @@ class Demands:
         return demand
 
 
-def demand_of(spec: RequestSpec, options: Scheduler) -> Demand:
+def demand_of(spec: RequestSpec, settings: Settings) -> Demand:
     features = Features(spec)
-    _refuse_unsupported(spec, features)
+    guest, numbered = guest_of(spec, settings), numbered_groups_of(spec)
+    _refuse_unsupported(spec, guest)
     overrides: dict[str, int] = {}
     traits: dict[str, set[str]] = {"required": set(), "forbidden": set()}
     for key, value in spec.flavor.extra_specs.items():
         if not (match := _PLACEMENT_KEY.fullmatch(key)):
             continue
-        kind, group, name = match.groups()
+        kind, name = match.groups()
         if kind == "trait" and value in traits:
             traits[value].add(name)
         elif kind == "resources" and (amount := _amount(name, value)) is not None:
             overrides[name] = amount
         else:
             LOG.warning("Ignoring the extra spec %r = %r, as Nova does", key[:255], value[:255])
-            continue
-        if group:
-            raise _unsupported(f"numbered request groups ({key!r})")
     if thread_trait := {"require": "required", "isolate": "forbidden"}.get(features.thread_policy()):
         traits[thread_trait].add("HW_CPU_HYPERTHREADING")
     own = {*traits["required"], *_image_traits(spec), *features.provider_traits()}
-    required = {*own, *spec.request_level_params.root_required, *features.host_traits(options)}
-    forbidden = {*traits["forbidden"], *spec.request_level_params.root_forbidden}
-    resources = _resources(spec, overrides) | features.resources()
-    if not resources and not overrides:
+    root_required = {*spec.request_level_params.root_required, *features.host_traits(settings.scheduler)}
+    root_forbidden = frozenset(spec.request_level_params.root_forbidden)
+    in_groups = with_numbered({}, numbered)
+    resources = _resources(spec, overrides, in_groups) | features.resources()
+    without_pcpu = None
+    if guest and guest.cpus and not {"VCPU", "PCPU"} & in_groups.keys():
+        others = {name: amount for name, amount in resources.items() if name not in ("VCPU", "PCPU")}
+        resources = {
+            name: amount for name, amount in zip(("VCPU", "PCPU"), guest.cpus, strict=True) if amount
+        } | others
+        if "PCPU" in resources and "PCPU" not in overrides:  # as in Nova, for hosts set up before PCPU was
+            without_pcpu = MappingProxyType({"VCPU": sum(guest.cpus), **others})
+    if not (resources or overrides or in_groups):
         raise InvalidRequest("Invalid request: the flavor asks for no resources; see its vcpus and memory_mb")
-    obstacle = features.obstacle() if resources else "the flavor's extra specs set every resource to 0"
     return Demand(
-        MappingProxyType(resources), frozenset(required), frozenset(forbidden), frozenset(own), obstacle
+        MappingProxyType(resources),
+        required_traits=frozenset(own | root_required),
+        forbidden_traits=root_forbidden | traits["forbidden"],
+        own_traits=frozenset(own),
+        obstacle=features.obstacle()
+        if resources or in_groups
+        else "the flavor's extra specs set every resource to 0",
+        root_required=frozenset(root_required),
+        root_forbidden=root_forbidden,
+        own_forbidden=frozenset(traits["forbidden"]),
+        guest=guest,
+        numbered=numbered if numbered.groups else None,
+        without_pcpu=without_pcpu,
     )
 
 
@@ -95,15 +138,15 @@ def _amount(resource_class: str, text: str) -> int | None:
         return None
 
 
-def _resources(spec: RequestSpec, overrides: dict[str, int]) -> dict[str, int]:
+def _resources(spec: RequestSpec, overrides: dict[str, int], in_groups: Collection[str]) -> dict[str, int]:
     flavor = spec.flavor
     swap_gb = -(-flavor.swap // 1024)
     amounts = {
         "VCPU": 0 if "PCPU" in overrides else flavor.vcpus,
         "MEMORY_MB": flavor.memory_mb,
         "DISK_GB": (0 if spec.is_bfv else flavor.root_gb) + flavor.ephemeral_gb + swap_gb,
-        **overrides,
     }
+    amounts = {name: amount for name, amount in amounts.items() if name not in in_groups} | overrides
     return {name: amount for name, amount in amounts.items() if amount}
 
 
@@ -114,20 +157,11 @@ def _image_traits(spec: RequestSpec) -> list[str]:
     return traits
 
 
-def _refuse_unsupported(spec: RequestSpec, features: Features) -> None:
-    if spec.numa_topology:
-        raise _unsupported("NUMA placement (numa_topology)")
-    if spec.pci_requests:
-        raise _unsupported("PCI devices (pci_requests)")
-    if spec.requested_resources:
-        raise _unsupported("request groups (requested_resources)")
-    if {"dedicated", "mixed"} & {*features.both("hw:cpu_policy")}:
-        raise _unsupported("pinned CPUs (hw:cpu_policy)")
-    features.choice("hw:cpu_policy", ("shared", "dedicated", "mixed"))
-    for key in _TOPOLOGY_KEYS:
-        if any(features.both(key)):
-            raise _unsupported(f"NUMA or PCI placement ({key})")
-
-
-def _unsupported(need: str) -> UnsupportedRequest:
-    return UnsupportedRequest(f"Unsupported request: it needs {need}, which this scheduler cannot check")
+def _refuse_unsupported(spec: RequestSpec, guest: Guest | None) -> None:
+    """The provider that serves such a device would have to be the one nearest to the instance's cells."""
+    requesters = {str(group.get("requester_id")).rpartition("-")[0] for group in spec.requested_resources}
+    if guest and guest.cells and any(str(each.get("request_id")) in requesters for each in spec.pci_requests):
+        raise UnsupportedRequest(
+            "Unsupported request: it needs NUMA affinity to PCI devices that are tracked in Placement"
+            " (pci_in_placement), which this scheduler cannot check"
+        )

@@ -69,13 +69,13 @@ class Request:
 
     def held_already(self, resource_class: str) -> dict[int, int]:
         """By row, what this instance is reported to hold. A resize in place needs only the difference."""
+        return {row: held.get(resource_class, 0) for row, held in self.own_holdings().items()}
+
+    def own_holdings(self) -> dict[int, Mapping[str, int]]:
         if self.instance_uuid not in self._whereabouts.reported:
             return {}
-        uses = {
-            row: self._table.reported_use(row, self.instance_uuid)
-            for row in self._rows_listing(self.instance_uuid)
-        }
-        return {row: use.get(resource_class, 0) for row, use in uses.items() if use is not None}
+        rows = self._rows_listing(self.instance_uuid)
+        return {row: held for row in rows if (held := self._table.reported_use(row, self.instance_uuid))}
 
     def _rows_listing(self, uuid: str) -> list[int]:
         row_of = self._table.row_of

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 from scheduler_daemon.model.node import Aggregate
+from scheduler_daemon.model.topology import Provider
 
 
 class Membership:
@@ -22,6 +23,11 @@ class Membership:
             for key, value in aggregate.metadata.items():
                 values.setdefault(key, set()).update(part.strip() for part in value.split(","))
         return {key: frozenset(parts) for key, parts in values.items()}
+
+    @cached_property
+    def providers(self) -> Mapping[str, Provider]:
+        """Those that these hosts share, by name."""
+        return {each.name: each for aggregate in self.aggregates for each in aggregate.providers}
 
     def whole_values(self, key: str) -> set[str]:
         return {aggregate.metadata[key] for aggregate in self.aggregates if key in aggregate.metadata}

@@ -6,6 +6,7 @@ import numpy as np
 
 from scheduler_daemon.fleet.distinct import Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.model.layout import capacities_of
 
 
 @dataclass(frozen=True)
@@ -33,3 +34,19 @@ def usage_of(fleet: Fleet, nodes: Mask) -> dict[str, Usage]:
     pools = {name: fleet.pool(name) for name in table_of(fleet).resource_classes()}
     sums = {name: Usage(int(pool.limit @ nodes), int(pool.used @ nodes)) for name, pool in pools.items()}
     return {name: each for name, each in sums.items() if each.capacity or each.used}
+
+
+def part_usage(fleet: Fleet, row: int) -> dict[str, tuple[int, int]]:
+    """What is used, and the most that may be, in a node's cells, devices and providers."""
+    table = table_of(fleet)
+    used, ratios = (
+        table.records[row].parts,
+        (fleet.cpu_allocation_ratio.item(row), fleet.ram_allocation_ratio.item(row)),
+    )
+    usage = {pool: (used.get(pool, 0), most) for pool, most in table.layouts[row].capacities(*ratios).items()}
+    for provider in table.memberships[row].providers.values():
+        usage |= {
+            pool: (table.shared_use[pool], most)
+            for pool, most in capacities_of(provider, shared=True).items()
+        }
+    return usage

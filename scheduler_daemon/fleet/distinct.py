@@ -79,6 +79,12 @@ class Distinct(Generic[T]):
         self._codes[row] = code
         self._changed()
 
+    def put_new(self, row: int, make: Callable[[], T], key: Hashable) -> bool:
+        """As `put`, for a value that is costly to make. Returns whether it had to be made."""
+        code = self._code_of.get(key)
+        self.put(row, make() if code is None else self._values[code], key)
+        return code is None
+
     def fill_from_last(self, row: int) -> None:
         """Remove a row by moving the last one into its place."""
         self._size -= 1

@@ -259,7 +259,10 @@ class _FleetCopy(Fleet):
 
 
 def own_membership(shared: Membership) -> Membership:
-    return Membership(structs.replace(each, metadata=dict(each.metadata)) for each in shared.aggregates)
+    return Membership(
+        structs.replace(each, metadata=dict(each.metadata), providers=copy.deepcopy(each.providers))
+        for each in shared.aggregates
+    )
 
 
 def own_fleet(fleet: Fleet, owner: object) -> Fleet:
@@ -279,3 +282,7 @@ def with_columns_of(view: object, fleet: Fleet) -> Fleet:
 def table_of(fleet: Fleet) -> FleetTable:
     """The shared state behind a view, for built-in rules to read. Plugins are not given this."""
     return fleet._table
+
+
+def ratio_keys_of(fleet: Fleet) -> list[tuple[str, str]]:
+    return sorted(fleet._ratio_keys.items())

@@ -7,7 +7,9 @@ from collections.abc import Iterable
 import msgspec
 
 from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.model.layout import Layout, has_place
 from scheduler_daemon.model.ledger import INSTANCE_POOL, Claim, NodeState, Whereabouts
+from scheduler_daemon.model.node import Instance, Node
 from scheduler_daemon.model.snapshot import FleetSnapshot
 
 
@@ -23,6 +25,8 @@ class OfflineFleet:
             used = Counter({INSTANCE_POOL: len(node.instances)})
             for instance in node.instances:
                 used.update(instance.resources)
+                if has_place(instance):
+                    used.update(_parts(node, instance))
                 self._reported[instance.uuid].append(node.node)
             state = NodeState(
                 up=not entry.down,
@@ -32,10 +36,12 @@ class OfflineFleet:
                 reported=used,
             )
             self.table.put_node(node.node, node.packed_facts())
-            self.table.put_instances(node.node, msgspec.json.encode(node.instances))
+            self.table.put_instances(
+                node.node, msgspec.json.encode([_listed(node, each) for each in node.instances])
+            )
             self.table.put_state(node.node, state)
             for instance in entry.pending:
-                self.table.move_claim(instance.uuid, Claim(node.node, instance))
+                self.table.move_claim(instance.uuid, Claim(node.node, instance, parts=_parts(node, instance)))
             for instance in (*node.instances, *entry.pending):
                 if instance.group:
                     self._members[instance.group].add(instance.uuid)
@@ -47,3 +53,18 @@ class OfflineFleet:
             list(members),
             now=time.time(),
         )
+
+
+def _parts(node: Node, instance: Instance) -> dict[str, int]:
+    try:
+        return Layout.of(node).parts_of(instance) if has_place(instance) else {}
+    except ValueError:
+        return {}  # a guess that has outlived the cell or the device that it names
+
+
+def _listed(node: Node, instance: Instance) -> object:
+    return (
+        {**msgspec.to_builtins(instance), "parts": _parts(node, instance)}
+        if has_place(instance)
+        else instance
+    )

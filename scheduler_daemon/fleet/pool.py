@@ -1,7 +1,5 @@
 """One resource class across the fleet."""
 
-import math
-
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -55,7 +53,7 @@ class Pool:
             return read_only(np.floor(self.unreserved * self.ratio).astype(np.int64))
         name = self._name
         return self._table.inventories.map(
-            (name, "limit"), lambda each: _limit(each.get(name, _NONE)), np.int64
+            (name, "limit"), lambda each: each.get(name, _NONE).limit, np.int64
         )
 
     @property
@@ -80,10 +78,6 @@ class Pool:
 
 def _unreserved(inventory: Inventory) -> int:
     return inventory.total - inventory.reserved
-
-
-def _limit(inventory: Inventory) -> int:
-    return math.floor(_unreserved(inventory) * inventory.allocation_ratio)
 
 
 def _allows(inventory: Inventory, amount: int) -> bool:

@@ -1,8 +1,10 @@
 """The fleet's columns, and the only code that writes them."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -12,11 +14,14 @@ from msgspec import Struct
 from scheduler_daemon.fleet.aggregates import Membership
 from scheduler_daemon.fleet.distinct import Column, Distinct, Rows, read_only
 from scheduler_daemon.fleet.tags import Tag, TagIndex
-from scheduler_daemon.model.ledger import INSTANCE_POOL, Claim, NodeState
+from scheduler_daemon.fleet.verdicts import Verdicts
+from scheduler_daemon.model.layout import SHARED, Layout, holdings, is_part
+from scheduler_daemon.model.ledger import INSTANCE_POOL, Claim, Listing, NodeState
 from scheduler_daemon.model.node import Aggregate, Instance, Node
 from scheduler_daemon.model.topology import Inventory
 
 _decode_node = msgspec.json.Decoder(Node).decode
+decode_listings = msgspec.json.Decoder(list[Listing], strict=False).decode
 _decode_instances = msgspec.json.Decoder(list[Instance]).decode
 
 _COLUMN_TYPES: dict[str, Any] = {
@@ -30,8 +35,10 @@ _COLUMN_TYPES: dict[str, Any] = {
     "hypervisor_version": np.int64,
     "disk_available_least": np.int64,
     "free_pci_devices": np.int64,
+    "revision": np.int64,  # no two states of any rows have the same
 }
 _NO_DISK_LIMIT = 2**40
+_NO_PARTS: Mapping[str, int] = MappingProxyType({})
 _COMMON_CLASSES = ("VCPU", "MEMORY_MB", "DISK_GB")
 
 
@@ -53,6 +60,7 @@ class _Record(Struct, gc=False):
     reason: str = ""
     facts: bytes = b""
     instances: bytes = b"[]"
+    parts: Mapping[str, int] = _NO_PARTS  # the use of its cells, devices and providers, which have no columns
 
 
 class FleetTable:
@@ -71,6 +79,11 @@ class FleetTable:
         self.stats: Distinct[Mapping[str, str]] = Distinct()
         self.cells: Distinct[str] = Distinct()
         self.addresses: Distinct[str | None] = Distinct()
+        self.layouts: Distinct[Layout] = Distinct()
+        self.shared_use: Counter[str] = Counter()
+        self.verdicts = Verdicts()
+        self._provided_classes: frozenset[str] | None = None
+        self._revisions = itertools.count(1)
         self._room = 0
         self._columns: dict[str, Column] = {name: np.zeros(0, kind) for name, kind in _COLUMN_TYPES.items()}
         self._reported: dict[str, Column] = {}
@@ -134,6 +147,17 @@ class FleetTable:
             )
         return self._aggregate_keys
 
+    @property
+    def provided_classes(self) -> frozenset[str]:
+        """Those that any child or shared provider has."""
+        if self._provided_classes is None:
+            children = (each for layout in self.layouts.values for each in layout.providers.values())
+            shared = (each for aggregate in self.aggregates.values() for each in aggregate.providers)
+            self._provided_classes = frozenset(
+                name for each in (*children, *shared) for name in each.inventory
+            )
+        return self._provided_classes
+
     def facts(self, row: int) -> Node:
         """A fresh copy of the node's report, less its instances."""
         return _decode_node(self.records[row].facts)
@@ -150,7 +174,8 @@ class FleetTable:
         """What the node reports that the instance holds; None if it does not list it."""
         if uuid.encode() not in self.records[row].instances:
             return None
-        return next((each.resources for each in self.reported_instances(row) if each.uuid == uuid), None)
+        listed = (each for each in decode_listings(self.records[row].instances) if each.uuid == uuid)
+        return next((holdings(each.resources, each.parts) for each in listed), None)
 
     def rows_of_host(self, host: str, *, any_case: bool = False) -> list[int]:
         rows = (self.row_of[node] for node in self._nodes_of_host.get(host.lower(), ()))
@@ -221,7 +246,12 @@ class FleetTable:
         columns["failed_builds"][row] = node.failed_builds
         columns["hypervisor_version"][row] = node.hypervisor_version or 0
         columns["disk_available_least"][row] = _NO_DISK_LIMIT if least is None else least
-        columns["free_pci_devices"][row] = sum(pool.count for pool in node.pci_pools)
+        parts = (node.numa, node.pci_pools, node.providers)
+        if self.layouts.put_new(
+            row, lambda: Layout(*parts), msgspec.json.encode(parts) if any(parts) else b""
+        ):
+            self._provided_classes = None
+        self._put_parts(row, record.parts)
         self._put_amounts(self._metrics, row, node.metrics, np.nan)
 
     def put_instances(self, name: str, packed: bytes) -> None:
@@ -236,10 +266,25 @@ class FleetTable:
         record.shape, record.agent, record.reason = state.shape, state.agent, state.reason
         for column in ("up", "disabled", "forced_down", "claims", "failed_at"):
             self._columns[column][row] = getattr(state, column)
-        self._put_amounts(self._reported, row, state.reported, 0)
-        self._put_amounts(self._pending, row, state.pending, 0)
-        used = {pool: amount + state.reported.get(pool, 0) for pool, amount in state.pending.items()}
-        self._put_amounts(self._used, row, state.reported | used, 0)
+        reported, pending = state.reported, state.pending
+        used = reported | {pool: amount + reported.get(pool, 0) for pool, amount in pending.items()}
+        parts = {pool: amount for pool, amount in used.items() if is_part(pool)}
+        for arrays, amounts in ((self._reported, reported), (self._pending, pending), (self._used, used)):
+            own = {pool: amounts[pool] for pool in amounts.keys() - parts.keys()} if parts else amounts
+            self._put_amounts(arrays, row, own, 0)
+        self._put_parts(row, parts)
+
+    def _put_parts(self, row: int, parts: Mapping[str, int]) -> None:
+        """Every change of a row ends here."""
+        record = self.records[row]
+        for amounts, sign in ((record.parts, -1), (parts, 1)):
+            for pool in amounts:
+                if pool.startswith(SHARED):
+                    self.shared_use[pool] += sign * amounts[pool]
+        record.parts = parts or _NO_PARTS
+        free = (max(pool.count - parts.get(name, 0), 0) for name, pool in self.layouts[row].pci_pools.items())
+        self._columns["free_pci_devices"][row] = sum(free)
+        self._columns["revision"][row] = next(self._revisions)
 
     def mark_down(self, name: str) -> None:
         if name in self.row_of:
@@ -261,11 +306,13 @@ class FleetTable:
         self.aggregates.pop(uuid, None)
         if aggregate:
             self.aggregates[uuid] = aggregate
-        self._memberships = self._aggregate_keys = None
+        self._memberships = self._aggregate_keys = self._provided_classes = None
+        self.verdicts.forget()
 
     def remove_node(self, name: str) -> None:
         if (row := self.row_of.pop(name, None)) is None:
             return
+        self._put_parts(row, _NO_PARTS)
         self._unlist(self.records[row])
         self._tags.outdate(name)
         last = self.records.pop()
@@ -282,6 +329,7 @@ class FleetTable:
             self.stats,
             self.cells,
             self.addresses,
+            self.layouts,
         ):
             column.fill_from_last(row)
 
@@ -292,9 +340,7 @@ class FleetTable:
         for held, sign in ((self.claims.get(uuid), -1), (claim, 1)):
             if held and (row := self.row_of.get(held.node)) is not None:
                 self._columns["claims"][row] += sign
-                for pool, amount in self._beyond_reported(row, held.instance).items():
-                    self._array(self._pending, pool, 0)[row] += sign * amount
-                    self._array(self._used, pool, 0)[row] += sign * amount
+                self._count(self._pending, row, self._beyond_reported(row, held), sign)
         self.put_claim(uuid, claim)
 
     @contextmanager
@@ -324,17 +370,26 @@ class FleetTable:
         finally:
             add(-1)
 
-    def count_reported(self, row: int, instance: Instance, sign: int) -> None:
-        """Add an instance to a node's reported totals, or with a sign of -1 take it out."""
-        for pool, amount in {**instance.resources, INSTANCE_POOL: 1}.items():
-            for arrays in (self._reported, self._used):
-                self._array(arrays, pool, 0)[row] += sign * amount
+    def count_reported(self, row: int, held: Mapping[str, int], sign: int) -> None:
+        """Add an instance's holdings to a node's reported totals, or with a sign of -1 take them out."""
+        self._count(self._reported, row, held, sign)
 
-    def _beyond_reported(self, row: int, instance: Instance) -> Mapping[str, int]:
-        reported = self.reported_use(row, instance.uuid)
-        if reported is None:
-            return {**instance.resources, INSTANCE_POOL: 1}
-        return Counter(instance.resources) - Counter(reported)
+    def _count(self, totals: dict[str, Column], row: int, held: Mapping[str, int], sign: int) -> None:
+        parts = dict(self.records[row].parts)
+        for pool, amount in held.items():
+            if is_part(pool):
+                parts[pool] = parts.get(pool, 0) + sign * amount
+            else:
+                self._array(totals, pool, 0)[row] += sign * amount
+                self._array(self._used, pool, 0)[row] += sign * amount
+        self._put_parts(row, parts)
+
+    def _beyond_reported(self, row: int, claim: Claim) -> Mapping[str, int]:
+        held, reported = (
+            holdings(claim.instance.resources, claim.parts),
+            self.reported_use(row, claim.instance.uuid),
+        )
+        return held if reported is None else Counter(held) - Counter(reported)
 
     def _add_row(self, name: str) -> int:
         row = self.row_of[name] = len(self)

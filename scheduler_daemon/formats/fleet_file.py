@@ -12,9 +12,11 @@ from msgspec import Meta, Struct
 from scheduler_daemon.formats.documents import read_document
 from scheduler_daemon.formats.typed import FieldError, Place, suggestion
 from scheduler_daemon.model.fields import MAX_INSTANCES, Label
+from scheduler_daemon.model.layout import Layout, has_place
 from scheduler_daemon.model.node import Aggregate, Instance, Node
 from scheduler_daemon.model.request import HardPolicy
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
+from scheduler_daemon.model.topology import Provider
 
 FORMAT = 1
 MAX_NODES = 1_000_000
@@ -66,6 +68,12 @@ def read_fleet_file(path: str | Path) -> FleetSnapshot:
             _note(seen, ("aggregates", index), "aggregate uuid", aggregate.uuid)
         for index, group in enumerate(file.groups):
             _note(seen, ("groups", index), "group", group.uuid)
+        shared: dict[str, Provider] = {}
+        for index, aggregate in enumerate(file.aggregates):
+            for provider in aggregate.providers:
+                if provider.parent or shared.setdefault(provider.name, provider) != provider:
+                    problem = f"{provider.name!r} must have no parent, and be the same wherever it is listed"
+                    raise FieldError(("aggregates", index, "providers"), problem)
         nodes = []
         for index, host in enumerate(file.hosts):
             for entry in _expand(host, ("hosts", index)):
@@ -90,7 +98,7 @@ def _expand(host: _Host, place: Place) -> Iterator[NodeEntry]:
     if host.count and host.count > 1:
         if "{n}" not in (host.node or host.host):
             raise FieldError((*place, "count"), f"needs {{n}} in {'node' if host.node else 'host'}")
-        if host.uuid or host.instances:
+        if host.uuid or host.instances or any(each.uuid for each in host.providers):
             raise FieldError(
                 (*place, "count"), "nodes cannot share a uuid or instances; list them one by one"
             )
@@ -100,8 +108,12 @@ def _expand(host: _Host, place: Place) -> Iterator[NodeEntry]:
             values["node"] = host.node.replace("{n}", str(number))
         try:
             node = Node(**values)
+            for instance in filter(has_place, (*node.instances, *pending)):
+                Layout.of(node).parts_of(instance)
         except ValueError as error:
-            raise FieldError((*place, "instances"), str(error)) from None
+            raise FieldError(
+                (*place, "instances") if "instance" in str(error) else place, str(error)
+            ) from None
         yield NodeEntry(
             node,
             pending,
@@ -131,13 +143,20 @@ def fleet_file_data(snapshot: FleetSnapshot) -> dict[str, Any]:
     """A snapshot as the plain data of a fleet file."""
     return {
         "format": FORMAT,
-        "aggregates": [
-            {"name": item.name, "uuid": item.uuid, "metadata": item.metadata, "hosts": list(item.hosts)}
-            for item in snapshot.aggregates
-        ],
+        "aggregates": list(map(aggregate_data, snapshot.aggregates)),
         **({"groups": msgspec.to_builtins(snapshot.groups)} if snapshot.groups else {}),
         "hosts": [host_data(entry) for entry in snapshot.nodes],
     }
+
+
+def aggregate_data(aggregate: Aggregate) -> dict[str, Any]:
+    data = {
+        "name": aggregate.name,
+        "uuid": aggregate.uuid,
+        "metadata": aggregate.metadata,
+        "hosts": [*aggregate.hosts],
+    }
+    return data | ({"providers": msgspec.to_builtins(aggregate.providers)} if aggregate.providers else {})
 
 
 def host_data(entry: NodeEntry) -> dict[str, Any]:

@@ -4,8 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from scheduler_daemon.formats.nova_objects import unwrap, wrap_changed
-from scheduler_daemon.model.selection import Selection
+from scheduler_daemon.model.selection import NumaLimits, Selection
 
 PLACEMENT_VERSION = "1.36"  # at which a conductor replays an allocation_request
 LIMIT_NAMES = ("vcpu", "memory_mb", "disk_gb")
@@ -15,17 +17,40 @@ def reply_data(selections: Sequence[Sequence[Selection]], *, as_objects: bool) -
     if as_objects:
         return [[_selection_object(selection) for selection in choices] for choices in selections]
     primaries = (choices[0] for choices in selections)
-    return [{"host": each.host, "nodename": each.node, "limits": each.limits} for each in primaries]
+    return [{"host": each.host, "nodename": each.node, "limits": _older_limits(each)} for each in primaries]
+
+
+def _older_limits(selection: Selection) -> dict[str, Any]:
+    return (
+        {**selection.limits, "numa_topology": _numa_limits(selection)}
+        if selection.numa_limits
+        else selection.limits
+    )
+
+
+def _numa_limits(selection: Selection) -> dict[str, Any] | None:
+    if not (limits := selection.numa_limits):
+        return None
+    data = {name: value for name, value in msgspec.to_builtins(limits).items() if value is not None}
+    if limits.network_metadata:
+        data["network_metadata"] = wrap_changed("NetworkMetadata", "1.0", data["network_metadata"])
+    return wrap_changed("NUMATopologyLimits", "1.1", data)
 
 
 def _selection_object(selection: Selection) -> dict[str, Any]:
     allocation = None
     if selection.resources is not None:
+        amounts = selection.allocations or {selection.node_uuid: selection.resources}
         allocation = {
-            "allocations": {selection.node_uuid: {"resources": dict(sorted(selection.resources.items()))}},
-            "mappings": {"": [selection.node_uuid]},
+            "allocations": {
+                uuid: {"resources": dict(sorted(each.items()))} for uuid, each in amounts.items()
+            },
+            "mappings": selection.mappings or {"": [selection.node_uuid]},
         }
-    limits = {"numa_topology": None, **{name: selection.limits.get(name) for name in LIMIT_NAMES}}
+    limits = {
+        "numa_topology": _numa_limits(selection),
+        **{name: selection.limits.get(name) for name in LIMIT_NAMES},
+    }
     data = {
         "compute_node_uuid": selection.node_uuid,
         "service_host": selection.host,
@@ -49,7 +74,14 @@ def _selection(data: dict[str, Any]) -> Selection:
     for provider in allocation["allocations"].values() if allocation else ():
         for name, amount in provider["resources"].items():
             resources[name] = resources.get(name, 0) + amount
+    is_plain = not allocation or allocation.get("mappings") in (None, {"": [data["compute_node_uuid"]]})
+    numa_limits = data.get("limits", {}).get("numa_topology")
     return Selection(
+        allocations={}
+        if is_plain
+        else {uuid: each["resources"] for uuid, each in allocation["allocations"].items()},
+        mappings={} if is_plain else allocation["mappings"],
+        numa_limits=numa_limits and msgspec.convert(numa_limits, NumaLimits),
         host=data["service_host"],
         node=data["nodename"],
         node_uuid=data["compute_node_uuid"],

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, json, to_builtins
 
 MAX_AMOUNT = 2**31 - 1  # Placement's limit; sums of these also stay exact in Lua
 MAX_INSTANCES = 10_000  # in one request, and on one node
@@ -44,3 +44,11 @@ def require_distinct(what: str, values: Iterable[str]) -> None:
     if len(set(values)) != len(values):
         ((repeated, _),) = Counter(values).most_common(1)
         raise ValueError(f"{what} {repeated!r} is listed more than once")
+
+
+def canonical_json(value: object) -> bytes:
+    """Equal values give equal bytes."""
+    try:
+        return json.encode(value, order="deterministic")
+    except TypeError:  # msgspec sorts only keys that are text
+        return json.encode(to_builtins(value, str_keys=True), order="deterministic")

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from msgspec import json, structs
+from msgspec import json, structs, to_builtins
 
 from scheduler_daemon.model.ledger import INSTANCE_POOL
-from scheduler_daemon.model.node import Instance
+from scheduler_daemon.model.node import Instance, Node
 from scheduler_daemon.model.topology import SMALL_PAGE_KB, DeviceUse, NumaCell, PciPool, Provider, parse_cpus
 
 # Stored data holds these names. Each has a colon, which no resource class has.
@@ -71,11 +72,23 @@ class Layout:
             self.pci_pools[name] = structs.replace(pool, count=pool.count + twin.count) if twin else pool
         self.providers = {each.name: each for each in providers}
 
-    def holdings(self, instance: Instance) -> dict[str, int]:
-        """What it holds in every pool."""
-        held = Counter({**instance.resources, INSTANCE_POOL: 1})
-        held.update(self.parts_of(instance))
-        return +held
+    @classmethod
+    def of(cls, node: Node) -> "Layout":
+        return cls(node.numa, node.pci_pools, node.providers)
+
+    def capacities(self, cpu_ratio: float, ram_ratio: float) -> dict[str, int]:
+        """The most that each pool may hold, apart from single CPUs and small pages."""
+        most = {name: pool.count for name, pool in self.pci_pools.items()}
+        for cell in self.cells:
+            most[cell_pool(cell.id, "memory")] = int(cell.memory_mb * max(ram_ratio, 1))
+            most[cell_pool(cell.id, "vcpus")] = int(len(cell.shared_cpus) * cpu_ratio)
+            most[cell_pool(cell.id, "pcpus")] = len(cell.dedicated_cpus)
+            most |= {
+                pages_pool(cell.id, size): mb for size, mb in cell.pages_mb.items() if size != SMALL_PAGE_KB
+            }
+        for provider in self.providers.values():
+            most |= capacities_of(provider, shared=False)
+        return most
 
     def parts_of(self, instance: Instance) -> dict[str, int]:
         """What its place adds to `resources`. What a provider gives is taken off the node's own class."""
@@ -101,9 +114,7 @@ class Layout:
                 parts[provider_pool(name, resource_class, shared=name not in self.providers)] += amount
                 parts[resource_class] -= amount
                 if -parts[resource_class] > instance.resources.get(resource_class, 0):
-                    raise ValueError(
-                        f"the instance {instance.uuid} has more {resource_class} in allocations than in resources"
-                    )
+                    raise ValueError(f"the allocations of {instance.uuid} exceed its {resource_class}")
         return {pool: amount for pool, amount in parts.items() if amount}
 
     def _pool_of(self, instance: Instance, devices: DeviceUse) -> str:
@@ -125,6 +136,39 @@ class Layout:
                 f"the instance {instance.uuid} has devices {kind} that match {len(names)} of its node's pools"
             )
         return names[0]
+
+
+def capacities_of(provider: Provider, *, shared: bool) -> dict[str, int]:
+    return {
+        provider_pool(provider.name, name, shared=shared): each.limit
+        for name, each in provider.inventory.items()
+    }
+
+
+def holdings(resources: Mapping[str, int], parts: Mapping[str, int]) -> dict[str, int]:
+    """What an instance holds in every pool."""
+    held = {**resources, INSTANCE_POOL: 1}
+    for pool, amount in parts.items():
+        held[pool] = held.get(pool, 0) + amount
+    return held
+
+
+def has_place(instance: Instance) -> bool:
+    return bool(instance.numa or instance.pci_devices or instance.allocations)
+
+
+def stored_instances(node: Node) -> list[dict[str, Any] | Instance]:
+    """With `parts` beside each that has a place. Lua cannot keep an empty list, so `none` names those."""
+    layout, stored = None, list[dict[str, Any] | Instance]()
+    for instance in sorted(node.instances, key=lambda instance: instance.uuid):
+        if instance.numa is None and instance.pci_devices is None and instance.allocations is None:
+            stored.append(instance)
+            continue
+        layout, data = layout or Layout.of(node), to_builtins(instance)
+        none = [name for name in ("numa", "pci_devices", "allocations") if name in data and not data[name]]
+        data |= {"none": none, "parts": layout.parts_of(instance)}
+        stored.append({name: value for name, value in data.items() if value or name == "resources"})
+    return stored
 
 
 def _cell_layout(cell: NumaCell) -> CellLayout:

@@ -29,6 +29,16 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     node: str
     instance: Instance
     digest: str = ""  # of the request that made it
+    parts: dict[str, int] = {}  # see Layout.parts_of
+    mappings: dict[str, list[str]] = {}  # by request group, the providers that serve it; "" is the node
+
+
+class Listing(Struct, frozen=True, gc=False):
+    """As much of a stored instance as counting needs."""
+
+    uuid: str
+    resources: dict[str, int]
+    parts: dict[str, int] = {}
 
 
 class Placement(Struct, frozen=True, omit_defaults=True):
@@ -39,6 +49,8 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     shape: str = ""
     limits: dict[str, int] = {}  # by pool
     renews: bool = False  # the same request already holds this claim
+    parts: dict[str, int] = {}
+    mappings: dict[str, list[str]] = {}
 
 
 class GroupGuard(Struct, frozen=True, kw_only=True, omit_defaults=True):

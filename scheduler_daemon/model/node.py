@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, json
+from msgspec import Meta, Struct
 from msgspec.structs import force_setattr, replace
 
 from scheduler_daemon.model.fields import (
@@ -16,6 +16,7 @@ from scheduler_daemon.model.fields import (
     Symbol,
     Uuid,
     UuidOrEmpty,
+    canonical_json,
     derived_uuid,
     require_distinct,
 )
@@ -85,7 +86,7 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def packed_facts(self) -> bytes:
         """The report as it is stored, less its instances, which change far more often."""
-        return json.encode(replace(self, instances=[]), order="deterministic")
+        return canonical_json(replace(self, instances=[]))
 
 
 class Aggregate(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -2,6 +2,16 @@
 
 from msgspec import Struct
 
+from scheduler_daemon.model.request import NetworkMetadata
+
+
+class NumaLimits(Struct, frozen=True):
+    """What the host needs in order to fit the instance again for itself."""
+
+    cpu_allocation_ratio: float
+    ram_allocation_ratio: float
+    network_metadata: NetworkMetadata | None = None
+
 
 class Selection(Struct, frozen=True, kw_only=True):
     """A node for an instance: its primary, which is claimed, or an alternate, which is not."""
@@ -13,3 +23,7 @@ class Selection(Struct, frozen=True, kw_only=True):
     availability_zone: str | None = None
     resources: dict[str, int] | None = None  # None for a rebuild, which needs nothing new
     limits: dict[str, int] = {}
+    # Both are empty where the node's own inventory serves a request with no numbered groups.
+    allocations: dict[str, dict[str, int]] = {}  # by provider UUID
+    mappings: dict[str, list[str]] = {}  # by request group, its providers' UUIDs
+    numa_limits: NumaLimits | None = None

@@ -1,5 +1,6 @@
 """The parts of a node: NUMA cells, PCI pools and providers; and an instance's place among them."""
 
+import math
 import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
@@ -61,6 +62,11 @@ class Inventory(Struct, frozen=True, omit_defaults=True):
         if self.reserved > max(self.total, 0):
             raise ValueError(f"reserved ({self.reserved}) is more than total ({self.total})")
 
+    @property
+    def limit(self) -> int:
+        """The most that instances may hold."""
+        return math.floor((self.total - self.reserved) * self.allocation_ratio)
+
 
 class NumaCell(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: Amount
@@ -96,7 +102,7 @@ class PciPool(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Provider(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A node's child with an inventory of its own, such as a GPU; or a pool that an aggregate's hosts share."""
+    """A node's child with its own inventory, such as a GPU; or a pool that an aggregate's hosts share."""
 
     name: Name
     uuid: UuidOrEmpty = ""  # default: derived from its name and its node's

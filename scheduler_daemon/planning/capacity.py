@@ -6,12 +6,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import structs
 
 from scheduler_daemon.engine.chain import rank_hosts
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.engine.ranking import Ranking
 from scheduler_daemon.engine.shortlist import Funnel, Shortlist
 from scheduler_daemon.filters.resources import CapacityFilter
+from scheduler_daemon.fit.assignment import Assigner, searched
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet
@@ -78,13 +80,14 @@ class _Filler:
 
     def fill(self, progress: Callable[[int], object]) -> Room:
         free = self._free()
-        if self._hard_group or self._policy.has_plugins or "query" in self._spec.scheduler_hints:
+        has_parts = self._demand.guest or searched(Fleet(self._table), self._demand) is not None
+        if has_parts or self._hard_group or self._policy.has_plugins or "query" in self._spec.scheduler_hints:
             counts = self._one_by_one(progress)
         else:
             counts = self._all_at_once()
             self._undo.enter_context(self._table.loaded_with(self._demand.resources, counts))
         eligible, stopped_by = self._obstacles()
-        return Room(dict(self._demand.resources), counts, eligible, stopped_by, free, self._free())
+        return Room(dict(self._demand.total), counts, eligible, stopped_by, free, self._free())
 
     def _pass(self, *, weigh: bool = False) -> tuple[Funnel, Shortlist]:
         funnel = Funnel(np.ones(len(self._table), bool))
@@ -114,22 +117,24 @@ class _Filler:
     def _one_by_one(self, progress: Callable[[int], object]) -> Column:
         """Real claims, which plugins and group rules can see. A round puts one on each host that it can."""
         table, counts = self._table, np.zeros(len(self._table), np.int64)
-        placed = 0
+        placed, pack = 0, self._policy.settings.compute.packing_host_numa_cells_allocation_strategy
         while rows := self._next_rows():
             if placed + len(rows) > MOST_ONE_BY_ONE:
                 raise InvalidRequest(
                     f"Over {MOST_ONE_BY_ONE} fit, the limit where they are counted one by one"
                 )
+            assigner = Assigner(Fleet(table, self._policy.ratio_keys), self._request, pack)
             for row in rows:
-                placed += 1
+                if not (place := assigner.placement(row)):
+                    continue  # the others of this round have emptied a shared pool
+                placed, counts[row] = placed + 1, counts[row] + 1
                 uuid = f"00000000-0000-4000-8000-{placed:012}"
                 table.move_claim(
-                    uuid, Claim(table.records[row].node, self._spec.instance(uuid, self._demand.resources))
+                    uuid, Claim(place.node, structs.replace(place.instance, uuid=uuid), parts=place.parts)
                 )
                 self._undo.callback(table.move_claim, uuid, None)
                 if self._spec.instance_group:
                     self._request.note_member(uuid)
-            counts[rows] += 1
             progress(len(rows))
         return counts
 

@@ -15,6 +15,7 @@ from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.layout import holdings
 from scheduler_daemon.model.ledger import Whereabouts
 from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.request import Flavor, RequestSpec, SelectCall
@@ -76,7 +77,7 @@ class _Replay:
         self._random, self._context = np.random.default_rng(seed), Context()
         self._clock_offset = time.time() - self._trace[0].start
         self._running: dict[int, dict[str, Instance]] = {}  # by row
-        self._ends: list[tuple[float, str, int]] = []
+        self._ends: list[tuple[float, str, int, dict[str, int]]] = []
         self._outcome = Outcome(Counter(each.size for each in trace))
         view = Fleet(self._table, policy.ratio_keys)
         self._in_service = view.up & ~view.disabled
@@ -111,8 +112,9 @@ class _Replay:
             if row not in self._running:
                 self._running[row] = {each.uuid: each for each in self._table.reported_instances(row)}
             self._running[row][uuid] = placement.instance
-            self._report(row, placement.instance, 1)
-            heapq.heappush(self._ends, (lifetime.end, uuid, row))
+            held = holdings(placement.instance.resources, placement.parts)
+            self._report(row, held, 1)
+            heapq.heappush(self._ends, (lifetime.end, uuid, row, held))
         else:
             self._outcome.rejected[lifetime.size] += 1
         for name, peak in self._outcome.peak_use.items():
@@ -120,16 +122,17 @@ class _Replay:
 
     def _end_until(self, now: float) -> None:
         while self._ends and self._ends[0][0] <= now:
-            _, uuid, row = heapq.heappop(self._ends)
-            self._report(row, self._running[row].pop(uuid), -1)
+            _, uuid, row, held = heapq.heappop(self._ends)
+            del self._running[row][uuid]
+            self._report(row, held, -1)
 
-    def _report(self, row: int, changed: Instance, sign: int) -> None:
-        self._table.count_reported(row, changed, sign)
+    def _report(self, row: int, held: dict[str, int], sign: int) -> None:
+        self._table.count_reported(row, held, sign)
         self._table.put_instances(
             self._table.records[row].node, msgspec.json.encode([*self._running[row].values()])
         )
         for name in CLASSES:
-            self._used[name] += sign * changed.resources[name]
+            self._used[name] += sign * held[name]
 
     def _moment(self, now: float) -> Moment:
         """Stranded is what a host has free beyond what its other resource can match, in the trace's mix."""

@@ -35,6 +35,6 @@ def watched_flavors(settings: Settings) -> list[WatchedFlavor]:
             raise InvalidInput(
                 f"{_OPTION}: {path} has {len(named)} requests for {name!r}, and must have one{hint}"
             )
-        demand_of(named[0].spec, settings.scheduler)  # refuses one that contradicts itself
+        demand_of(named[0].spec, settings)  # refuses one that contradicts itself
         watched.append(WatchedFlavor(name, named[0], threshold))
     return watched

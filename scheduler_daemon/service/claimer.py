@@ -13,6 +13,7 @@ from msgspec import structs
 
 from scheduler_daemon.engine.decision import Circumstances, Decision, decide
 from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.fit.demand import with_numbered
 from scheduler_daemon.fit.request import mentioned_instances
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.model.context import Context
@@ -142,9 +143,12 @@ class Claimer:
         self, policy: Policy, call: SelectCall, node_uuid: str, given: Circumstances
     ) -> Circumstances:
         (uuid,), node = call.instances, self.table.node_of_uuid.get(node_uuid, "")
-        wanted = call.spec.instance(uuid, policy.demands.of(call.spec).resources)
-        claim = self.table.claims.get(uuid)
-        if claim and (claim.node, claim.instance) == (node, wanted) and self._is_usable(node):
+        demand, claim = policy.demands.of(call.spec), self.table.claims.get(uuid)
+        sizes = (demand.total, with_numbered(demand.without_pcpu or demand.resources, demand.numbered))
+        wanted = [call.spec.instance(uuid, size) for size in sizes]
+        unplaced = claim and structs.replace(claim.instance, numa=None, pci_devices=None, allocations=None)
+        same_kind = claim and bool(demand.guest) == bool(claim.instance.numa or claim.instance.pci_devices)
+        if claim and claim.node == node and unplaced in wanted and same_kind and self._is_usable(node):
             return replace(given, renewing={uuid: node})
         return replace(given, only_node=node)
 

@@ -93,7 +93,7 @@ class Manager:
         LOG.info("Released %d claims of %s", count, first_few(instance_uuids))
 
     def change_aggregates(self, changed: list[Aggregate], cast_id: str | None, *, delete: bool) -> None:
-        change = aggregates.delete_aggregates if delete else aggregates.put_aggregates
+        change = aggregates.delete_aggregates if delete else aggregates.put_novas_aggregates
         self._aggregate_changes.append(partial(change, self._store, changed, cast_id))
         try:
             self._write_aggregate_changes()

@@ -23,6 +23,13 @@ def put_aggregates(store: Store, aggregates: Iterable[Aggregate], once: str | No
     store.run("aggregates", aggregates=list(map(_packed, aggregates)), once=once)
 
 
+def put_novas_aggregates(store: Store, aggregates: Iterable[Aggregate], once: str | None = None) -> None:
+    """Nova's casts know nothing of shared providers, so those stay."""
+    stored = {each.uuid: each.providers for each in read_aggregates(store).values()}
+    kept = (msgspec.structs.replace(each, providers=stored.get(each.uuid, [])) for each in aggregates)
+    put_aggregates(store, kept, once)
+
+
 def delete_aggregates(store: Store, aggregates: Iterable[Aggregate], once: str | None = None) -> None:
     store.run(
         "aggregates", aggregates=[{"uuid": each.uuid, "name": each.name} for each in aggregates], once=once

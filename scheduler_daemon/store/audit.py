@@ -9,10 +9,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from scheduler_daemon.fit.assignment import provided
+from scheduler_daemon.fleet.census import part_usage
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.groups import Occupancy, violation
 from scheduler_daemon.fleet.offline import OfflineFleet
-from scheduler_daemon.model.ledger import INSTANCE_POOL
+from scheduler_daemon.fleet.table import decode_listings
+from scheduler_daemon.model.layout import SHARED, capacities_of, holdings
 from scheduler_daemon.model.node import Instance
 from scheduler_daemon.store.connection import Store
 from scheduler_daemon.store.feed import LOST
@@ -57,6 +60,8 @@ class Audit:
         for name, items in (("instances", instances), ("nodes", nodes)):
             for start in range(0, len(items), _BATCH):
                 self._store.run("repair", **{name: items[start : start + _BATCH]})
+        if self._reading.suspects_shared:
+            self._store.run("repair", shared=True)
 
 
 class _Reading:
@@ -71,12 +76,20 @@ class _Reading:
         for entry in self._snapshot.nodes:
             for instance in entry.report.instances:
                 self._listings[instance.uuid][entry.report.node] = instance
+        self._held = {
+            node: {
+                each.uuid: Counter(holdings(each.resources, each.parts)) for each in decode_listings(packed)
+            }
+            for node, packed in tables["instances"].items()
+        }
+        self.suspects_shared = False
         self._suspect_nodes: set[str] = set()
         self._suspect_groups: dict[str, set[str]] = defaultdict(set)  # by instance
 
     def findings(self) -> Iterator[Finding]:
         yield from self._totals()
         yield from self._overcommitted()
+        yield from self._parts()
         yield from self._groups()
         yield from self._leases()
         yield from self._listings_index()
@@ -106,12 +119,12 @@ class _Reading:
         pending: dict[str, Counter[str]] = defaultdict(Counter)
         claims = Counter(claim.node for claim in self._claims.values())
         for uuid, claim in self._claims.items():
-            listed = self._listings.get(uuid, {}).get(claim.node)
-            pending[claim.node] += _held_by(claim.instance) - (_held_by(listed) if listed else Counter())
+            listed = self._held.get(claim.node, {}).get(uuid, Counter())
+            pending[claim.node] += Counter(holdings(claim.instance.resources, claim.parts)) - listed
         for entry in self._snapshot.nodes:
             node, reported = entry.report.node, Counter[str]()
-            for instance in entry.report.instances:
-                reported.update(_held_by(instance))
+            for held in self._held.get(node, {}).values():
+                reported.update(held)
             state = self._states[node]
             for what, stored, true in (
                 ("reported", state.reported, reported),
@@ -129,9 +142,46 @@ class _Reading:
         fleet = Fleet(table, self._ratio_keys)
         for name in table.pools_in_use():
             pool = fleet.pool(name)
+            elsewhere = provided(fleet, name)
             for row in np.flatnonzero(pool.used > pool.limit).tolist():
+                if elsewhere is not None and elsewhere[row] and not pool.total[row]:
+                    yield Finding(
+                        "dangling",
+                        table.records[row].node,
+                        f"holds {pool.used[row]} {name} on no named provider",
+                    )
+                    continue
                 detail = f"holds {pool.used[row]} {name}, and has room for {pool.limit[row]}"
                 yield Finding("overcommitted", table.records[row].node, detail)
+
+    def _parts(self) -> Iterator[Finding]:
+        table, fleet = self._table, Fleet(self._table, self._ratio_keys)
+        for row, record in enumerate(table.records):
+            if record.parts:
+                for pool, (used, most) in part_usage(fleet, row).items():
+                    if used > most and not pool.startswith(SHARED):
+                        yield Finding(
+                            "overcommitted", record.node, f"holds {used} in {pool}, and has room for {most}"
+                        )
+        providers = [each for aggregate in self._snapshot.aggregates for each in aggregate.providers]
+        room = {pool: most for each in providers for pool, most in capacities_of(each, shared=True).items()}
+        for pool, used in (+table.shared_use).items():
+            if used > room.get(pool, 0):
+                yield Finding(
+                    "overcommitted" if pool in room else "dangling",
+                    pool,
+                    f"holds {used}, and has room for {room.get(pool, 0)}",
+                )
+        sums: Counter[str] = Counter()
+        for totals in (each for state in self._states.values() for each in (state.reported, state.pending)):
+            sums.update({pool: amount for pool, amount in totals.items() if pool.startswith(SHARED)})
+        stored = {pool: int(amount) for pool, amount in self._store.scan("shared").items()}
+        for pool in stored.keys() | sums.keys():
+            if stored.get(pool, 0) != sums[pool]:
+                self.suspects_shared = True
+                yield Finding(
+                    "drift", pool, f"is stored as {stored.get(pool, 0)}, but is {sums[pool]}", repairable=True
+                )
 
     def _groups(self) -> Iterator[Finding]:
         occupancy, table = Occupancy(self._snapshot), self._table
@@ -222,7 +272,3 @@ class _Reading:
                     f"; did you mean {near}?" if near else ""
                 )
                 yield Finding("dangling", aggregate.name, detail)
-
-
-def _held_by(instance: Instance) -> Counter[str]:
-    return Counter({**instance.resources, INSTANCE_POOL: 1})

@@ -4,9 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from typing import Self
 
-import msgspec
-
 from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.fields import canonical_json
 from scheduler_daemon.model.ledger import Plan
 from scheduler_daemon.model.request import SelectCall
 from scheduler_daemon.store.connection import Store
@@ -20,7 +19,7 @@ class ClaimRefused(Exception):
 
 
 def digest_of(*values: object) -> str:
-    return hashlib.blake2b(msgspec.json.encode(values, order="deterministic"), digest_size=12).hexdigest()
+    return hashlib.blake2b(canonical_json(values), digest_size=12).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import msgspec
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.formats import typed
 from scheduler_daemon.model.errors import InvalidInput, NodeTakenOver, SchedulerError
+from scheduler_daemon.model.layout import stored_instances
 from scheduler_daemon.model.node import Node
 from scheduler_daemon.store.claims import digest_of
 from scheduler_daemon.store.connection import Store
@@ -159,8 +160,10 @@ class Reporter:
 def checked(node: Node) -> Node:
     """Constructing a node checks no types or ranges, so a report is checked here."""
     try:
-        return typed.parse(typed.untyped(msgspec.to_builtins(node, enc_hook=_from_numpy)), Node)
-    except (typed.FieldError, TypeError, RecursionError, UnicodeError) as error:
+        node = typed.parse(typed.untyped(msgspec.to_builtins(node, enc_hook=_from_numpy)), Node)
+        stored_instances(node)  # refuses a place that the node does not have
+        return node
+    except (typed.FieldError, TypeError, RecursionError, ValueError) as error:
         raise InvalidInput(
             f"Invalid report of the node {str(getattr(node, 'node', ''))[:255]!r}: {error}"
         ) from None

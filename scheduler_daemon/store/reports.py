@@ -2,6 +2,7 @@
 
 import msgspec
 
+from scheduler_daemon.model.layout import stored_instances
 from scheduler_daemon.model.node import Instance, Node
 from scheduler_daemon.store.claims import digest_of
 
@@ -10,10 +11,18 @@ decode_instances = msgspec.json.Decoder(list[Instance]).decode
 
 
 def pack_report(node: Node) -> dict[str, str | int]:
-    instances = sorted(node.instances, key=lambda instance: instance.uuid)
     # A plan stands when only a node's load has moved, but not when what the node is has changed.
     shape = digest_of(
-        *(node.host, node.uuid, node.cell, node.inventory, sorted(node.traits), node.numa, node.pci_pools),
+        *(
+            node.host,
+            node.uuid,
+            node.cell,
+            node.inventory,
+            sorted(node.traits),
+            node.numa,
+            node.pci_pools,
+            node.providers,
+        ),
         *(node.hypervisor_type, node.hypervisor_version, node.cpu_info, node.supported_instances),
     )
     return {
@@ -23,7 +32,7 @@ def pack_report(node: Node) -> dict[str, str | int]:
         "shape": shape,
         "failed_builds": node.failed_builds,
         "facts": node.packed_facts().decode(),
-        "instances": msgspec.json.encode(instances, order="deterministic").decode(),
+        "instances": msgspec.json.encode(stored_instances(node), order="deterministic").decode(),
     }
 
 

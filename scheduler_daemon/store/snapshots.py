@@ -10,6 +10,8 @@ from msgspec import structs
 
 from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
 from scheduler_daemon.model.fields import derived_uuid
+from scheduler_daemon.model.layout import Layout
+from scheduler_daemon.model.ledger import Claim
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import HardPolicy
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
@@ -118,7 +120,11 @@ def load_snapshot(
             "reason": entry.disabled_reason,
             "failed_at": entry.last_failed_build,
         }
-        batch.append({"report": pack_report(entry.report), "pending": entry.pending, **flags})
+        claims = [
+            Claim(entry.report.node, each, parts=Layout.of(entry.report).parts_of(each))
+            for each in entry.pending
+        ]
+        batch.append({"report": pack_report(entry.report), "pending": claims, **flags})
         weight += 3 + len(entry.report.instances) + len(entry.pending)
         if weight >= _BATCH_WEIGHT or number == len(snapshot.nodes):
             try:

@@ -1,5 +1,6 @@
 """The fleet's columns for a command that looks once and writes nothing."""
 
+from collections import Counter
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -52,6 +53,7 @@ def read_nodes(store: Store, names: Collection[str]) -> FleetTable:
         for key, value in store.scan(name).items():
             mirror.apply(name, key, value)
     _sweep(store, mirror.table)
+    mirror.table.shared_use = Counter({pool: int(used) for pool, used in store.scan("shared").items()})
     return mirror.table
 
 

@@ -3,6 +3,8 @@
 import random
 import uuid
 
+from msgspec.structs import replace
+
 from scheduler_daemon import api
 
 ZONES = ("az1", "az2", "az3")
@@ -49,6 +51,27 @@ def fleet(hosts, instances_each=10):
         for index, zone in enumerate(ZONES)
     ]
     return api.FleetSnapshot(entries, zones)
+
+
+def numa_fleet(hosts):
+    """Two cells of 24 dedicated CPUs each, of which pinned instances hold anything from none to all."""
+    rng, plain, entries = random.Random(0), fleet(hosts), []
+    for entry in plain.nodes:
+        node, cells, pinned = entry.report, [], []
+        for number, first in enumerate((0, 32)):
+            cpus = {"shared_cpus": f"{first}-{first + 7}", "dedicated_cpus": f"{first + 8}-{first + 31}"}
+            siblings = [f"{cpu}-{cpu + 1}" for cpu in range(first, first + 32, 2)]
+            memory_mb = node.inventory["MEMORY_MB"].total // 2
+            cells.append(api.NumaCell(id=number, memory_mb=memory_mb, siblings=siblings, **cpus))
+            for start in rng.sample(range(first + 8, first + 32, 4), rng.randint(0, 6)):
+                size, taken = 1024 * rng.randint(1, 8), rng.randint(2, 4)
+                use = api.CellUse(cell=number, memory_mb=size, pinned_cpus=f"{start}-{start + taken - 1}")
+                pinned.append(api.Instance(new_uuid(rng), {"PCPU": taken, "MEMORY_MB": size}, numa=[use]))
+        inventory = {**node.inventory, "PCPU": api.Inventory(48)}
+        entries.append(
+            api.NodeEntry(replace(node, inventory=inventory, numa=cells, instances=node.instances + pinned))
+        )
+    return api.FleetSnapshot(entries, plain.aggregates)
 
 
 def request(rng):

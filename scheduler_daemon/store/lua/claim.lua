@@ -32,11 +32,20 @@ for _, placement in ipairs(plan.placements) do
   held[uuid] = old
 end
 
+local shared_change = {}
+
+local function try_claim(claim, sign)
+  count_claim(claim, sign)
+  for pool, amount in pairs(claim.parts and beyond_report(claim) or {}) do
+    if is_shared(pool) then add_to(shared_change, pool, sign * amount) end
+  end
+end
+
 local replaced = {}
 for _, placement in ipairs(new_placements) do
   local uuid = placement.instance.uuid
   replaced[uuid] = true
-  if held[uuid] then count_claim(held[uuid], -1) end
+  if held[uuid] then try_claim(held[uuid], -1) end
 end
 
 -- The hosts that an instance is on. A report from an up node outranks one from a down node.
@@ -114,6 +123,13 @@ local function domains_allow(uuid, host)
   return true
 end
 
+local function use_of(state, pool)
+  if is_shared(pool) then
+    return tonumber(redis.call('HGET', key('shared'), pool) or 0) + (shared_change[pool] or 0)
+  end
+  return (state.reported[pool] or 0) + (state.pending[pool] or 0)
+end
+
 local claims = {}
 for index, placement in ipairs(new_placements) do
   local node, uuid = placement.node, placement.instance.uuid
@@ -125,11 +141,12 @@ for index, placement in ipairs(new_placements) do
     return {'node changed', node}
   end
   local claim = {node = node, instance = placement.instance, digest = call.digest}
+  claim.parts, claim.mappings = placement.parts, placement.mappings
   claim.requests = call.request and {call.request}
   local extra = beyond_report(claim)
   for pool, limit in pairs(placement.limits or {}) do
     local amount = extra[pool] or 0
-    if amount > 0 and (state.reported[pool] or 0) + (state.pending[pool] or 0) + amount > limit then
+    if amount > 0 and use_of(state, pool) + amount > limit then
       return {'lacks ' .. pool, node}
     end
   end
@@ -140,7 +157,7 @@ for index, placement in ipairs(new_placements) do
     add_member(uuid, state.host)
     for own in pairs(hosts_of(uuid)) do add_member(uuid, own) end -- as the next request would count it
   end
-  count_claim(claim, 1)
+  try_claim(claim, 1)
   claims[index] = claim
 end
 

@@ -3,7 +3,22 @@
 local INSTANCE_POOL = 'instances'
 local SETTLED_SECONDS = 30 * 60
 
-local states, changed_states = {}, {}
+local states, changed_states, shared_when_read = {}, {}, {}
+
+local function is_shared(pool)
+  return string.sub(pool, 1, 7) == 'shared:'
+end
+
+-- A shared pool is counted on each node like any other, and the hash `shared` holds the sums.
+local function shared_use(state)
+  local use = {}
+  for _, totals in ipairs(state and {state.reported, state.pending} or {}) do
+    for pool, amount in pairs(totals) do
+      if is_shared(pool) then use[pool] = (use[pool] or 0) + amount end
+    end
+  end
+  return use
+end
 
 -- Changes to a state stay in memory until `finish`, so a script can try a plan and walk away.
 local function state_of(node)
@@ -12,7 +27,7 @@ local function state_of(node)
     if state then
       state.reported, state.pending = state.reported or {}, state.pending or {}
     end
-    states[node] = state or false
+    states[node], shared_when_read[node] = state or false, shared_use(state)
   end
   return states[node] or nil
 end
@@ -21,7 +36,26 @@ local function note_change(node)
   changed_states[node] = true
 end
 
+local function add_to(totals, pool, amount)
+  local sum = (totals[pool] or 0) + amount
+  totals[pool] = sum ~= 0 and sum or nil
+end
+
+local function unsaved_shared_use()
+  local change = {}
+  for node in pairs(changed_states) do
+    for pool, amount in pairs(shared_use(states[node])) do add_to(change, pool, amount) end
+    for pool, amount in pairs(shared_when_read[node]) do add_to(change, pool, -amount) end
+  end
+  return change
+end
+
 local function finish()
+  for pool, amount in pairs(unsaved_shared_use()) do
+    if redis.call('HINCRBY', key('shared'), pool, string.format('%.0f', amount)) == 0 then
+      redis.call('HDEL', key('shared'), pool)
+    end
+  end
   for node in pairs(changed_states) do
     local state = states[node]
     local curated = state and (not state.agent or state.disabled or state.forced_down)
@@ -84,17 +118,21 @@ local function report_of(uuid, node)
   return nil
 end
 
-local function add_to(totals, pool, amount)
-  local sum = (totals[pool] or 0) + amount
-  totals[pool] = sum ~= 0 and sum or nil
+-- `parts` is what an instance's place among its node's cells, devices and providers adds to its resources.
+local function holdings(resources, parts)
+  local held = {[INSTANCE_POOL] = 1}
+  for _, amounts in ipairs({resources, parts}) do
+    for pool, amount in pairs(amounts) do add_to(held, pool, amount) end
+  end
+  return held
 end
 
 -- What a claim holds beyond the node's report of the same instance.
 local function beyond_report(claim)
+  local extra = holdings(claim.instance.resources, claim.parts)
   local reported = report_of(claim.instance.uuid, claim.node)
-  local extra = {[INSTANCE_POOL] = reported and 0 or 1}
-  for pool, amount in pairs(claim.instance.resources) do
-    extra[pool] = math.max(amount - (reported and reported.resources[pool] or 0), 0)
+  for pool, amount in pairs(reported and holdings(reported.resources, reported.parts) or {}) do
+    extra[pool] = math.max((extra[pool] or 0) - amount, 0)
   end
   return extra
 end

@@ -24,13 +24,13 @@ for _, entry in ipairs(call.entries) do
     end
   end
   set_fields(node, {disabled = entry.disabled, forced_down = entry.forced_down, reason = entry.reason})
-  for _, instance in ipairs(entry.pending) do
+  for _, claim in ipairs(entry.pending) do
+    local instance = claim.instance
     local held, reported = get_json('claims', instance.uuid), report_of(instance.uuid, node)
     if held and held.node == node and same_size(held.instance.resources, instance.resources) then
       lease(instance.uuid)
     elseif not (reported and same_size(reported.resources, instance.resources)) then
       drop_claim(instance.uuid, '')
-      local claim = {node = node, instance = instance}
       count_claim(claim, 1)
       record_claim(claim)
     end

@@ -32,8 +32,7 @@ local function replace_instances(node, before, after)
   for uuid, new in pairs(after) do
     if not before[uuid] then set_listing(uuid, node, true) end
     if not before[uuid] or before[uuid].group ~= new.group then count_member(new, 1) end
-    add_to(state.reported, INSTANCE_POOL, 1)
-    for pool, amount in pairs(new.resources) do
+    for pool, amount in pairs(holdings(new.resources, new.parts)) do
       add_to(state.reported, pool, amount)
     end
   end
@@ -42,6 +41,10 @@ local function replace_instances(node, before, after)
 end
 
 -- A claim ends when its node reports the instance anew, or at the claimed size.
+local function confirms(listed, claim, before)
+  return not before[listed.uuid] or same_size(listed.resources, claim.instance.resources)
+end
+
 local function settle_claims(node, before, after)
   local claimed = redis.call('SMEMBERS', key_for('claimed', node))
   if #claimed == 0 then return end
@@ -52,12 +55,48 @@ local function settle_claims(node, before, after)
     local claim, listed = get_json('claims', uuid), after[uuid]
     if not claim or claim.node ~= node then
       redis.call('SREM', key_for('claimed', node), uuid)
-    elseif listed and (not before[uuid] or same_size(listed.resources, claim.instance.resources)) then
+    elseif listed and confirms(listed, claim, before) then
       erase_claim(claim, node)
     else
       count_claim(claim, 1)
     end
   end
+end
+
+local PLACE_FIELDS = {numa = 'numa', pci = 'pci_devices'} -- by the start of a pool's name; else allocations
+
+-- Where a report does not say where an instance is, the claim's guess or the last report stands.
+local function with_guesses(node, packed, before)
+  local guesses = {}
+  for uuid, old in pairs(before) do
+    if old.parts then guesses[uuid] = {instance = old, parts = old.parts} end
+  end
+  local claims = {}
+  for _, uuid in ipairs(redis.call('SMEMBERS', key_for('claimed', node))) do
+    local claim = get_json('claims', uuid)
+    if claim and (claim.parts or guesses[uuid]) then claims[uuid] = claim end
+  end
+  if not (next(guesses) or next(claims)) then return packed end
+  local instances, changed = cjson.decode(packed), false
+  for _, listed in ipairs(instances) do
+    local claim, guess = claims[listed.uuid], guesses[listed.uuid]
+    if claim and confirms(listed, claim, before) then guess = claim end
+    local said = {}
+    for _, field in ipairs(listed.none or {}) do said[field] = true end
+    for _, field in ipairs({'numa', 'pci_devices', 'allocations'}) do said[field] = said[field] or listed[field] end
+    -- A provider cannot be left with more than the instance has in all.
+    for pool, amount in pairs(guess and guess.parts or {}) do
+      if -amount > (listed.resources[pool] or 0) then said.allocations = true end
+    end
+    for pool, amount in pairs(guess and guess.parts or {}) do
+      local field = PLACE_FIELDS[string.match(pool, '^(%a+):') or ''] or 'allocations'
+      if not said[field] then
+        listed.parts = listed.parts or {}
+        listed.parts[pool], listed[field], changed = amount, guess.instance[field], true
+      end
+    end
+  end
+  return changed and cjson.encode(instances) or packed
 end
 
 local function other_owner_of_uuid(report)
@@ -94,9 +133,10 @@ local function write_node(report, agent, up)
   end
   set_fields(node, {host = report.host, uuid = report.uuid, shape = report.shape, agent = agent, up = up})
   local before = listed_on(node)
-  if redis.call('HGET', key('instances'), node) ~= report.instances then
-    put('instances', node, report.instances)
-    replace_instances(node, before, by_uuid(report.instances))
+  local instances = with_guesses(node, report.instances, before)
+  if redis.call('HGET', key('instances'), node) ~= instances then
+    put('instances', node, instances)
+    replace_instances(node, before, by_uuid(instances))
   end
   settle_claims(node, before, listed_on(node))
   if agent and up then

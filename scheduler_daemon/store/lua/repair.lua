@@ -62,4 +62,12 @@ for _, instance in ipairs(call.instances or {}) do
 end
 for _, node in ipairs(call.nodes or {}) do repair_totals(node) end
 finish()
+if call.shared then
+  redis.call('DEL', key('shared'))
+  for _, node in ipairs(redis.call('HKEYS', key('states'))) do
+    for pool, amount in pairs(shared_use(state_of(node))) do
+      redis.call('HINCRBY', key('shared'), pool, string.format('%.0f', amount))
+    end
+  end
+end
 return 0

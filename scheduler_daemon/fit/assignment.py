@@ -1,0 +1,194 @@
+"""Where on one node an instance would go: its providers, cells and devices."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from scheduler_daemon.fit.demand import Demand, with_numbered
+from scheduler_daemon.fit.numa import GuestPlace, Misfit, guest_fits, place_guest
+from scheduler_daemon.fit.providers import Allocation, Supplier, allocate
+from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fit.request_groups import NumberedGroups, RequestGroup
+from scheduler_daemon.fleet.aggregates import Membership
+from scheduler_daemon.fleet.distinct import Mask
+from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.model.fields import derived_uuid
+from scheduler_daemon.model.layout import Layout, provider_pool
+from scheduler_daemon.model.ledger import Placement
+from scheduler_daemon.model.node import Instance
+from scheduler_daemon.model.topology import Provider
+
+_NO_GROUPS = NumberedGroups((), False, ())
+_NOTHING: Mapping[str, int] = {}
+
+
+def provided(fleet: Fleet, resource_class: str) -> Mask | None:
+    """The hosts on which a child or a shared provider has the class; None if there are none."""
+    table = table_of(fleet)
+    if resource_class not in table.provided_classes:
+        return None
+
+    def has_it(owner: Layout | Membership) -> bool:
+        return any(resource_class in each.inventory for each in owner.providers.values())
+
+    key = ("provides", resource_class)
+    return np.asarray(table.layouts.map(key, has_it) | table.memberships.map(key, has_it))
+
+
+def searched(fleet: Fleet, demand: Demand) -> Mask | None:
+    """The hosts whose providers must be searched; on the others the node's own columns decide."""
+    if demand.numbered:
+        return np.ones(len(fleet), bool)
+    if table_of(fleet).provided_classes.isdisjoint(demand.resources):
+        return None
+    masks = [mask for name in demand.resources if (mask := provided(fleet, name)) is not None]
+    return np.logical_or.reduce(masks)  # type: ignore[no-any-return]
+
+
+class _Supply(NamedTuple):
+    supplier: Supplier
+    limits: dict[str, int]  # by the ledger's pool
+
+
+class Assigner:
+    """For one instance of one request. What it already holds on a node counts as free there."""
+
+    def __init__(self, fleet: Fleet, request: Request, pack_cells: bool) -> None:
+        self._fleet, self._table, self._request, self._pack = fleet, table_of(fleet), request, pack_cells
+        self._demand = request.demand
+        self.own_holdings = request.own_holdings()
+
+    def placement(self, row: int) -> Placement | None:
+        """None if it does not fit. The limits are only those of the node's parts."""
+        record, demand = self._table.records[row], self._demand
+        instance = self._request.spec.instance(
+            self._request.instance_uuid, with_numbered(self._resources(row), demand.numbered)
+        )
+        limits, mappings = {}, {}
+        if (hosts := searched(self._fleet, demand)) is not None and hosts[row]:
+            supplies = self._supplies(row)
+            if isinstance(allocation := self._allocate(row, supplies), str):
+                return None
+            elsewhere = {name: dict(amounts) for name, amounts in allocation.amounts.items() if name}
+            instance = structs.replace(instance, allocations=elsewhere or None)
+            limits = {
+                pool: most
+                for each in supplies
+                if each.supplier.name in elsewhere
+                for pool, most in each.limits.items()
+            }
+            mappings = {} if allocation.mappings == {"": [""]} else dict(allocation.mappings)
+        if demand.guest:
+            if isinstance(place := self.guest_place(row), Misfit):
+                return None
+            instance = structs.replace(
+                instance, numa=place.numa or None, pci_devices=place.pci_devices or None
+            )
+            limits |= place.limits
+        parts = self._table.layouts[row].parts_of(instance) if limits else {}
+        return Placement(record.node, instance, record.shape, limits, parts=parts, mappings=mappings)
+
+    def guest_place(self, row: int) -> GuestPlace | Misfit:
+        assert self._demand.guest
+        return place_guest(
+            self._demand.guest, self._table.layouts[row], self._parts_used(row), *self.ratios(row), self._pack
+        )
+
+    def guest_fits(self, row: int) -> bool:
+        """Quicker, since it chooses no CPUs."""
+        assert self._demand.guest
+        return guest_fits(
+            self._demand.guest, self._table.layouts[row], self._parts_used(row), *self.ratios(row), self._pack
+        )
+
+    def allocation(self, row: int) -> Allocation | str:
+        return self._allocate(row, self._supplies(row))
+
+    def ratios(self, row: int) -> tuple[float, float]:
+        return self._fleet.cpu_allocation_ratio.item(row), self._fleet.ram_allocation_ratio.item(row)
+
+    def _resources(self, row: int) -> Mapping[str, int]:
+        demand = self._demand
+        return (
+            demand.without_pcpu
+            if demand.without_pcpu and not self._fleet.pool("PCPU").total[row]
+            else demand.resources
+        )
+
+    def _parts_used(self, row: int) -> Mapping[str, int]:
+        used, own = self._table.records[row].parts, self.own_holdings.get(row)
+        return Counter(used) - Counter(own) if own else used
+
+    def _allocate(self, row: int, supplies: list[_Supply]) -> Allocation | str:
+        demand = self._demand
+        unnumbered = RequestGroup(
+            "", tuple(self._resources(row).items()), demand.own_traits, demand.own_forbidden
+        )
+        return allocate(unnumbered, demand.numbered or _NO_GROUPS, [each.supplier for each in supplies])
+
+    def _supplies(self, row: int) -> list[_Supply]:
+        table, own = self._table, self.own_holdings.get(row, _NOTHING)
+        inventory, free, unplaced = table.inventories[row], {}, Counter[str]()
+        for name in with_numbered(self._resources(row), self._demand.numbered):
+            pool = self._fleet.pool(name)
+            used = pool.used.item(row) - own.get(name, 0)
+            if name in inventory:
+                free[name] = pool.limit.item(row) - used
+            else:
+                unplaced[name] = used  # reported with no provider, so it must be on one of the children
+        return [
+            _Supply(Supplier("", None, inventory, free, table.traits[row], False), {}),
+            *(
+                _supply(each, False, self._parts_used(row), unplaced)
+                for each in table.layouts[row].providers.values()
+            ),
+            *(
+                _supply(each, True, table.shared_use - Counter(own) if own else table.shared_use, Counter())
+                for each in table.memberships[row].providers.values()
+            ),
+        ]
+
+
+def _supply(provider: Provider, shared: bool, used: Mapping[str, int], unplaced: Counter[str]) -> _Supply:
+    free, limits = {}, {}
+    for name, inventory in provider.inventory.items():
+        pool = provider_pool(provider.name, name, shared=shared)
+        taken = min(unplaced[name], max(inventory.limit - used.get(pool, 0), 0))
+        unplaced[name] -= taken
+        limits[pool] = inventory.limit - taken
+        free[name] = limits[pool] - used.get(pool, 0)
+    parent = None if shared else provider.parent
+    return _Supply(
+        Supplier(provider.name, parent, provider.inventory, free, frozenset(provider.traits), shared), limits
+    )
+
+
+def by_provider_uuid(
+    table: FleetTable, row: int, instance: Instance, mappings: Mapping[str, list[str]]
+) -> tuple[dict[str, dict[str, int]], dict[str, list[str]]]:
+    """An instance's amounts and its groups' providers, as Placement names them."""
+    if not mappings:
+        return {}, {}
+    record = table.records[row]
+    uuids = {
+        **{
+            name: each.uuid or derived_uuid("shared", name)
+            for name, each in table.memberships[row].providers.items()
+        },
+        **{
+            name: each.uuid or derived_uuid(record.uuid, name)
+            for name, each in table.layouts[row].providers.items()
+        },
+    }
+
+    def uuid_of(name: str) -> str:
+        return uuids.get(name, record.uuid)
+
+    elsewhere = instance.allocations or {}
+    own = Counter(instance.resources) - sum(map(Counter, elsewhere.values()), Counter[str]())
+    amounts = {uuid_of(name): dict(each) for name, each in {"": own, **elsewhere}.items() if each}
+    return amounts, {suffix: list(map(uuid_of, names)) for suffix, names in mappings.items()}

@@ -1,0 +1,73 @@
+"""The engine alone: what a policy or a kind of request costs, beside a plain request on the same fleet."""
+
+import random
+import statistics
+import time
+
+import numpy as np
+from msgspec.structs import replace
+
+from scheduler_daemon import api
+from scheduler_daemon.engine.decision import Circumstances, decide
+from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.fleet.offline import OfflineFleet
+from scheduler_daemon.model.ledger import Claim, Whereabouts
+from tests.builders import ROOT
+from tools.benchmark import workload
+from tools.benchmark.report import row
+
+_TURNS, _DECISIONS = 9, 100
+
+
+class _Decider:
+    def __init__(self, fleet):
+        self._table, self._random = OfflineFleet(fleet).table, random.Random(1)
+        self._given = Circumstances(api.Context(), Whereabouts(), np.random.default_rng(1))
+
+    def milliseconds(self, policy, change, count=_DECISIONS):
+        """The median. Each claim stays, so that the next decision finds a changed host."""
+        times = []
+        for _ in range(count):
+            spec, uuid = workload.request(self._random)
+            call = api.SelectCall(change(spec), [uuid])
+            started = time.perf_counter()
+            (place,) = decide(policy, self._table, call, self._given).plan.placements
+            times.append(1000 * (time.perf_counter() - started))
+            self._table.move_claim(uuid, Claim(place.node, place.instance, parts=place.parts))
+        return statistics.median(times)
+
+
+def _policy(name):
+    return Policy(api.Config([ROOT / f"etc/policies/{name}.conf"]).settings)
+
+
+def _pinned(spec):
+    specs = {"hw:cpu_policy": "dedicated", "hw:numa_nodes": "2"}
+    return replace(spec, flavor=api.Flavor(vcpus=8, memory_mb=16384, root_gb=40, extra_specs=specs))
+
+
+def _plain(spec):
+    return spec
+
+
+def measure(options):
+    spread, dense = _policy("spread"), _policy("dense")
+    for title, fleet, policy, change in (
+        ("dense.conf", workload.fleet(options.hosts), dense, _plain),
+        ("A pinned two-cell request", workload.numa_fleet(options.hosts), spread, _pinned),
+    ):
+        decider = _Decider(fleet)
+        first = decider.milliseconds(policy, change, 1)
+        turns = [
+            (decider.milliseconds(spread, _plain), decider.milliseconds(policy, change))
+            for _ in range(_TURNS)
+        ]
+        detail = (
+            f"{statistics.median(own for _, own in turns):.2f} ms; the first of its shape took {first:.0f} ms"
+        )
+        row(
+            f"{title} against a plain decision, {options.hosts:,} hosts",
+            [own / plain for plain, own in turns],
+            ".2f",
+            detail,
+        )
