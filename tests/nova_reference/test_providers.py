@@ -5,30 +5,74 @@ from contextlib import nullcontext
 from random import Random
 
 import pytest
-from nova.scheduler.utils import ResourceRequest
+from msgspec.structs import replace
 
-from scheduler_daemon.fit.providers import Supplier, allocate
-from scheduler_daemon.fit.request_groups import RequestGroup, numbered_groups_of
+from scheduler_daemon.cli.explain import explain
+from scheduler_daemon.fit.providers import Supplier
+from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.model.errors import InvalidRequest
-from scheduler_daemon.model.topology import Inventory
+from scheduler_daemon.model.node import Aggregate, Instance, Node
+from scheduler_daemon.model.topology import Inventory, Provider
+from tests.builders import fleet, uid
 from tests.nova_reference import provider_trees
 from tests.nova_reference.nova_side import configured, our_call, request_spec
 from tests.nova_reference.placement_side import Placement, Refused, counting_apart, miscounts, query_of
+from tests.nova_reference.provider_trees import uuid_of
+from tests.rules.deciding import policy_of, weights_of
 
 CLOUDS, HOSTS, REQUESTS = 25, 16, 10
 
 
-def our_candidates(cloud, spec):
-    numbered = numbered_groups_of(our_call(spec).spec)
-    plain = ResourceRequest.from_request_spec(spec).get_request_group(None)
-    traits = frozenset(plain.required_traits), frozenset(plain.forbidden_traits)
-    unnumbered = RequestGroup("", tuple(plain.resources.items()), *traits)
+def provider_of(host, supplier):
+    fields = {"inventory": supplier.inventory, "traits": sorted(supplier.traits)}
+    return Provider(
+        name=supplier.name, uuid=uuid_of(host, supplier.name), parent=supplier.parent or "", **fields
+    )
+
+
+def user_of(host, supplier):
+    """An instance that holds all that is in use of the supplier."""
+    used = {name: each.limit - supplier.free[name] for name, each in supplier.inventory.items()}
+    used = {name: amount for name, amount in used.items() if amount}
+    return Instance(
+        uid((host, supplier.name)), used, allocations={supplier.name: used} if supplier.name else None
+    )
+
+
+def fleet_of(cloud):
+    nodes = []
+    for host, (own, *children) in cloud.trees.items():
+        in_use = [own, *children, *(shared for shared, hosts in cloud.pools if host == hosts[0])]
+        node = Node(
+            host=host,
+            uuid=uuid_of(host, ""),
+            inventory=own.inventory,
+            traits=sorted(own.traits),
+            providers=[provider_of(host, each) for each in children],
+            instances=[user_of(host, each) for each in in_use],
+        )
+        nodes.append(node)
+    aggregates = [
+        Aggregate(name=shared.name, hosts=hosts, providers=[provider_of(None, shared)])
+        for shared, hosts in cloud.pools
+    ]
+    return OfflineFleet(fleet(*nodes, aggregates=aggregates))
+
+
+def our_candidates(cloud, our_fleet, spec):
+    """Each host that passes, with the allocation that it is offered with as primary or alternate."""
+    call = replace(our_call(spec), return_objects=True, return_alternates=True)
+    decision = explain(policy_of(scheduler={"max_attempts": HOSTS}), our_fleet, call)
     found = {}
-    for host, (node, *_) in cloud.trees.items():
-        if spec.root_required <= node.traits and not spec.root_forbidden & node.traits:
-            result = allocate(unnumbered, numbered, cloud.suppliers(host))
-            if not isinstance(result, str):
-                found[host] = result.amounts, {key: sorted(names) for key, names in result.mappings.items()}
+    for each in [] if decision.failure else decision.selections[0]:
+        names = {
+            uuid_of(None if supplier.shared else each.host, supplier.name): supplier.name
+            for supplier in cloud.suppliers(each.host)
+        }
+        amounts = {names[uuid]: given for uuid, given in each.allocations.items()}
+        mappings = {suffix: sorted(names[uuid] for uuid in uuids) for suffix, uuids in each.mappings.items()}
+        found[each.host] = amounts or {"": each.resources}, mappings or {"": [""]}
+    assert found.keys() == weights_of(decision).keys()
     return found
 
 
@@ -36,7 +80,7 @@ def placement_of(cloud):
     return Placement(cloud, provider_trees.CLASSES, provider_trees.TRAITS)
 
 
-def compare(cloud, placement, spec):
+def compare(cloud, our_fleet, placement, spec):
     """What kinds of case it saw, once we agree with Placement."""
     query = query_of(spec)
     try:
@@ -44,9 +88,9 @@ def compare(cloud, placement, spec):
             theirs = placement.candidates(query)
     except Refused:
         with pytest.raises(InvalidRequest, match="group_policy"):
-            our_candidates(cloud, spec)
+            our_candidates(cloud, our_fleet, spec)
         return Counter(refused=1)
-    ours = our_candidates(cloud, spec)
+    ours = our_candidates(cloud, our_fleet, spec)
     assert ours.keys() == theirs.keys(), query
     seen = Counter(fit=len(ours), unfit=HOSTS - len(ours), mended=miscounts(query))
     for host, (amounts, mappings) in ours.items():
@@ -64,10 +108,9 @@ def test_the_same_hosts_are_candidates_and_our_allocation_is_one_of_placements()
         for seed in range(CLOUDS):
             random = Random(seed)
             cloud = provider_trees.cloud(random, HOSTS)
-            placement = placement_of(cloud)
+            our_fleet, placement = fleet_of(cloud), placement_of(cloud)
             for _ in range(REQUESTS):
-                seen += compare(cloud, placement, provider_trees.request(random))
-    print(dict(seen))
+                seen += compare(cloud, our_fleet, placement, provider_trees.request(random))
     assert min(seen["fit"], seen["unfit"]) > CLOUDS * HOSTS * REQUESTS / 5
     assert min(seen[kind] for kind in ("shared", "resourceless", "isolated", "subtree", "refused")) >= 5
 
