@@ -129,7 +129,9 @@ def test_a_batch_that_runs_out_explains_the_instance_that_found_no_room():
 
 
 def test_one_invalid_request_among_several_does_not_hide_the_others(tmp_path):
-    flavors = [{"vcpus": 1, "memory_mb": 1, "extra_specs": specs} for specs in ({"hw:numa_nodes": "2"}, {})]
+    flavors = [
+        {"vcpus": 1, "memory_mb": 1, "extra_specs": specs} for specs in ({"hw:numa_nodes": "many"}, {})
+    ]
     (tmp_path / "two.jsonl").write_text("\n".join(json.dumps({"flavor": flavor}) for flavor in flavors))
     result = schedctl_explain(*FLEET, "--request", tmp_path / "two.jsonl", "-f", "json")
     first, second = map(json.loads, result.stdout.splitlines())

@@ -43,6 +43,9 @@ def _capacity(arguments: argparse.Namespace, config: Config) -> int:
             output.print_json(data)
         else:
             _print(data, arguments.by)
+        for each in watched:
+            if each.call is call and room.fits < each.threshold:
+                output.warn(f"{each.name} is below its threshold of {each.threshold:g}")
         return 0
 
     return inputs.answer_each(calls, arguments.format, show, {"fits": None})

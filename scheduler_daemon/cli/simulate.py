@@ -113,6 +113,7 @@ def _data(outcome: Outcome) -> dict[str, Any]:
         "rejected": outcome.rejected.total(),
         "rejected_vcpus": outcome.rejected_vcpus,
         "rejected_memory_mb": sum(size.memory_mb * count for size, count in outcome.rejected.items()),
+        "first_refusal": outcome.first_refusal,
         "peak_use": {name: round(share, 4) for name, share in outcome.peak_use.items()},
         "stranded": {name: round(share, 4) for name, share in outcome.stranded.items()},
         "sizes": [
@@ -148,6 +149,8 @@ def _print(outcomes: dict[str, Outcome]) -> None:
             for size in sorted(worst)
         ]
         print_table(["Most rejected sizes", ">Requests", *headings], rows)
+        say()
+        say(f"The first refusal: {next(each.first_refusal for each in all_of if each.first_refusal)}")
 
 
 def _shown(size: Size) -> str:

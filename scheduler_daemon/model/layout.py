@@ -50,6 +50,7 @@ class CellLayout:
     shared_cpus: frozenset[int]
     dedicated_cpus: frozenset[int]
     cores: tuple[frozenset[int], ...]  # the dedicated CPUs, by core
+    threads: int  # of its largest core
     pages_mb: dict[int, int]  # by size in KiB, rising from the small one
     socket: int | None
     physnets: frozenset[str]
@@ -182,6 +183,7 @@ def _cell_layout(cell: NumaCell) -> CellLayout:
         parse_cpus(cell.shared_cpus),
         dedicated,
         tuple(sorted(cores, key=min)),
+        max((len(parse_cpus(core)) for core in cell.siblings), default=1),
         {SMALL_PAGE_KB: cell.memory_mb - sum(huge.values()), **huge},
         cell.socket,
         frozenset(cell.physnets),

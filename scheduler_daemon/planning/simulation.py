@@ -39,6 +39,7 @@ class Outcome:
     requests: Counter[Size]
     rejected: Counter[Size] = field(default_factory=Counter)
     peak_use: dict[str, float] = field(default_factory=lambda: dict.fromkeys(CLASSES, 0.0))
+    first_refusal: str | None = None
     timeline: list[Moment] = field(default_factory=list)
 
     @property
@@ -104,9 +105,8 @@ class _Replay:
     def _start(self, uuid: str, lifetime: Lifetime) -> None:
         call = SelectCall(_spec(lifetime.size), [uuid], return_alternates=False)
         found = Whereabouts(now=lifetime.start + self._clock_offset)
-        if plan := decide(
-            self._policy, self._table, call, Circumstances(self._context, found, self._random)
-        ).plan:
+        decision = decide(self._policy, self._table, call, Circumstances(self._context, found, self._random))
+        if plan := decision.plan:
             (placement,) = plan.placements
             row = self._table.row_of[placement.node]
             if row not in self._running:
@@ -117,6 +117,7 @@ class _Replay:
             heapq.heappush(self._ends, (lifetime.end, uuid, row, held))
         else:
             self._outcome.rejected[lifetime.size] += 1
+            self._outcome.first_refusal = self._outcome.first_refusal or str(decision.failure)
         for name, peak in self._outcome.peak_use.items():
             self._outcome.peak_use[name] = max(peak, self._used[name] / self._capacity[name])
 

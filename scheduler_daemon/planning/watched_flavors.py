@@ -30,6 +30,8 @@ def watched_flavors(settings: Settings) -> list[WatchedFlavor]:
         )
     calls, watched = read_request_file(path), []
     for name, threshold in thresholds.items():
+        if threshold < 0:
+            raise InvalidInput(f"{_OPTION}: the threshold of {name!r} must be 0 or more")
         if len(named := [call for call in calls if call.spec.flavor.name == name]) != 1:
             hint = "" if named else suggestion(name, [call.spec.flavor.name for call in calls])
             raise InvalidInput(

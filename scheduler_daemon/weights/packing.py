@@ -4,8 +4,10 @@ from functools import reduce
 
 import numpy as np
 
+from scheduler_daemon.filters.location import AvailabilityZoneFilter
+from scheduler_daemon.fit.assignment import provided
 from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Column
+from scheduler_daemon.fleet.distinct import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.weights.base import TunableWeigher
 
@@ -27,16 +29,27 @@ class PackingWeigher(TunableWeigher):
     multiplier_option = "packing_weight_multiplier"
 
     def weigh(self, fleet: Fleet, request: Request) -> Column | None:
-        if not (classes := sorted(request.demand.resources)):
+        # What a child or a shared provider gives is in no column of the host's.
+        if not (
+            classes := sorted(name for name in request.demand.resources if provided(fleet, name) is None)
+        ):
             return None
         shares = [_share_left(fleet, request, name) for name in classes]
         smallest = reduce(np.minimum, shares)
-        fullness = [_fullness(fleet, request, name) for name in classes]
+        peers = self._peers(fleet, request)
+        fullness = [_fullness(fleet, request, name, peers) for name in classes]
         cost = np.zeros(len(fleet))
         for share, full in zip(shares, fullness, strict=True):
             scarcity = (full / max(fullness)) ** _SCARCITY_POWER
             cost += scarcity * (share - smallest + _COST_OF_ROOM * share)
         return -cost
+
+    def _peers(self, fleet: Fleet, request: Request) -> Mask | None:
+        """The hosts in service and in the request's zone; None if those are all."""
+        peers = fleet.up & ~fleet.disabled
+        if (in_zone := AvailabilityZoneFilter(self.settings).passes(fleet, request)) is not None:
+            peers &= in_zone
+        return None if peers.all() else peers
 
 
 def _share_left(fleet: Fleet, request: Request, resource_class: str) -> Column:
@@ -49,7 +62,8 @@ def _share_left(fleet: Fleet, request: Request, resource_class: str) -> Column:
     return np.asarray(left / np.maximum(limit, 1))
 
 
-def _fullness(fleet: Fleet, request: Request, resource_class: str) -> float:
-    """The share of the whole fleet's limit in use. Counting the instance gives an empty fleet one too."""
+def _fullness(fleet: Fleet, request: Request, resource_class: str, peers: Mask | None) -> float:
+    """The share of those hosts' limit that is in use. Counting the instance gives an empty fleet one too."""
     pool, asked = fleet.pool(resource_class), request.demand.resources[resource_class]
-    return (int(pool.used.sum()) + asked) / max(int(pool.limit.sum()), 1)
+    used, limit = (int(each.sum() if peers is None else each @ peers) for each in (pool.used, pool.limit))
+    return (used + asked) / max(limit, 1)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from scheduler_daemon.conf.settings import Scheduler
+from scheduler_daemon.conf.settings import Scheduler, Settings
 from scheduler_daemon.fit.demand import demand_of
 from scheduler_daemon.fit.operators import satisfies
-from scheduler_daemon.model.errors import InvalidRequest, UnsupportedRequest
+from scheduler_daemon.model.errors import InvalidRequest
 from tests.rules.deciding import call_of, decision_of
 
 PLAIN = {"VCPU": 1, "MEMORY_MB": 1024, "DISK_GB": 10}
@@ -15,7 +15,7 @@ NOTHING = {f"resources:{name}": "0" for name in PLAIN}
 
 def demand(**request):
     options = Scheduler(query_placement_for_image_type_support=True, image_metadata_prefilter=True)
-    return demand_of(call_of(**request).spec, options)
+    return demand_of(call_of(**request).spec, Settings(scheduler=options))
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def demand(**request):
         ({"flavor": {"ephemeral_gb": 5, "swap": 1025}}, PLAIN | {"DISK_GB": 17}),
         ({"boot_from_volume": True}, {"VCPU": 1, "MEMORY_MB": 1024}),
         ({"specs": NOTHING | {"resources:CUSTOM_METAL": "1"}}, {"CUSTOM_METAL": 1}),
-        ({"specs": {"resources:PCPU": "2"}}, {"PCPU": 2, "MEMORY_MB": 1024, "DISK_GB": 10}),
+        ({"specs": {"resources:PCPU": "1"}}, {"PCPU": 1, "MEMORY_MB": 1024, "DISK_GB": 10}),
         ({"specs": {"resources:VCPU": "-1", "resources:vgpu": "1", "traits:CUSTOM_A": "true"}}, PLAIN),
         ({"specs": {"hw:pmem": "4GB, 4GB"}}, PLAIN | {"CUSTOM_PMEM_NAMESPACE_4GB": 2}),
         ({"specs": {"hw:mem_encryption": "on"}, "properties": UEFI}, PLAIN | {"MEM_ENCRYPTION_CONTEXT": 1}),
@@ -83,17 +83,9 @@ def test_a_contradiction_is_invalid(given, problem):
         demand(**given)
 
 
-def test_a_numbered_group_is_unsupported():
-    with pytest.raises(UnsupportedRequest, match="resources1:VGPU"):
-        demand(specs={"resources1:VGPU": "1"})
-
-
-@pytest.mark.parametrize(
-    "specs", [{"hw:numa_nodes": "2"}, {"hw:cpu_policy": "dedicated"}, {"pci_passthrough:alias": "a:1"}]
-)
-def test_numa_and_pci_are_unsupported(specs):
-    with pytest.raises(UnsupportedRequest, match=next(iter(specs))):
-        demand(specs=specs)
+def test_a_numbered_group_takes_the_place_of_the_flavors_own_amount():
+    asked = demand(specs={"resources1:VCPU": "2", "resources2:VGPU": "1"})
+    assert (asked.resources.keys(), asked.total) == ({"MEMORY_MB", "DISK_GB"}, PLAIN | {"VCPU": 2, "VGPU": 1})
 
 
 @pytest.mark.parametrize(

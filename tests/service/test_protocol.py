@@ -138,14 +138,6 @@ def test_newer_minor_versions_and_unknown_fields_are_accepted(daemon, wire):
     assert len(wire.call({**args, "new_argument": 1})[0]) == 2
 
 
-def test_a_request_for_numa_or_pci_is_refused_by_name(daemon, wire):
-    with pytest.raises(oslo_messaging.RemoteError, match=r"UnsupportedRequest.*numa_topology"):
-        wire.call(recording("select-numa-pci")["args"])
-    assert [each["event_type"].rpartition(".")[2] for each in wire.notifications(4)] == ["start"] * 2 + [
-        "error"
-    ] * 2
-
-
 def test_the_fanout_methods_are_served_and_aggregates_reach_the_store(daemon, wire, config):
     def cast(name):
         recorded = recording(name)
