@@ -51,7 +51,7 @@ def complaint_about(entry: Entry) -> str | None:
             return f"{entry} is ignored; did you mean the section [{near[0]}]?"
         return None
     # Nova keeps many other options in these sections, so only a near miss there is worth a word.
-    shared = entry.section in (DEFAULT, "compute", "pci")
+    shared = entry.section in (DEFAULT, "compute", "pci", "placement")
     places = {key: (section, key) for section, options in known.items() for key in options}
     places |= {old.removeprefix("scheduler_"): new for old, new in _OLD_DEFAULT_NAMES.items()}
     places |= _OLD_DEFAULT_NAMES | {key: (entry.section, key) for key in known[entry.section]}

@@ -176,6 +176,15 @@ class Pci(Struct, frozen=True):
     ] = []
 
 
+class Placement(Struct, frozen=True):
+    auth_type: Annotated[
+        str,
+        _help(
+            "Set, with Nova's other [placement] options, to serve a Nova cloud and write claims to Placement."
+        ),
+    ] = ""
+
+
 class Notifications(Struct, frozen=True):
     notification_format: Annotated[
         Literal["unversioned", "versioned", "both"], _help("Which of Nova's payloads to send.")
@@ -271,6 +280,7 @@ class Settings(Struct, frozen=True):
     metrics: Metrics = field(default_factory=Metrics)
     compute: Compute = field(default_factory=Compute)
     pci: Pci = field(default_factory=Pci)
+    placement: Placement = field(default_factory=Placement)
     notifications: Notifications = field(default_factory=Notifications)
     store: Store = field(default_factory=Store)
     monitoring: Monitoring = field(default_factory=Monitoring)

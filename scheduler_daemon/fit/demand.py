@@ -21,6 +21,7 @@ from scheduler_daemon.model.request import RequestSpec
 LOG = logging.getLogger(__name__)
 
 _PLACEMENT_KEY = re.compile(r"(resources|trait):(.*)", re.ASCII | re.DOTALL)
+_NUMBERED_CLASS = re.compile(r"resources[\w-]{1,64}:(\w+)", re.ASCII)
 _STANDARD_CLASSES = frozenset(os_resource_classes.STANDARDS)
 _BEYOND_ANY_HOST = 2**60  # still fits the columns' integers
 _REMEMBERED, _LONGEST_REMEMBERED = 512, 16_384
@@ -101,7 +102,10 @@ def demand_of(spec: RequestSpec, settings: Settings) -> Demand:
     root_required = {*spec.request_level_params.root_required, *features.host_traits(settings.scheduler)}
     root_forbidden = frozenset(spec.request_level_params.root_forbidden)
     in_groups = with_numbered({}, numbered)
-    resources = _resources(spec, overrides, in_groups) | features.resources()
+    named = {
+        match[1] for key in spec.flavor.extra_specs if (match := _NUMBERED_CLASS.fullmatch(key))
+    }  # 0 too
+    resources = _resources(spec, overrides, {*in_groups, *named}) | features.resources()
     without_pcpu = None
     if guest and guest.cpus and not {"VCPU", "PCPU"} & in_groups.keys():
         others = {name: amount for name, amount in resources.items() if name not in ("VCPU", "PCPU")}

@@ -32,7 +32,7 @@ class HostCell:
         self._sizes |= {SMALL_PAGES: falling[-1:], LARGE_PAGES: falling[:-1], ANY_PAGES: falling}
         self._cores = [sorted(core) for core in cell.cores]
         self._cpu_pools = {cpu: cpu_pool(cpu) for core in self._cores for cpu in core}
-        self._threads = max(map(len, cell.cores), default=1)
+        self._threads = cell.threads
         self._full_cores = [
             (core, [self._cpu_pools[cpu] for cpu in core])
             for core in self._cores

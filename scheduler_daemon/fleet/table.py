@@ -389,7 +389,7 @@ class FleetTable:
             holdings(claim.instance.resources, claim.parts),
             self.reported_use(row, claim.instance.uuid),
         )
-        return held if reported is None else Counter(held) - Counter(reported)
+        return held if reported is None or claim.adds else Counter(held) - Counter(reported)
 
     def _add_row(self, name: str) -> int:
         row = self.row_of[name] = len(self)

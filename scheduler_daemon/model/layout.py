@@ -122,15 +122,16 @@ class Layout:
         said = {
             key: value
             for key, value in structs.asdict(devices).items()
-            if value is not None and key != "count"
+            if value not in (None, {}) and key != "count"
         }
         names = [
             name
             for name, pool in self.pci_pools.items()
             if all(getattr(pool, key) == said[key] for key in said)
         ]
-        if len(names) > 1 and devices.numa_node is None:
-            names = [name for name in names if self.pci_pools[name].numa_node is None] or names
+        for key, nothing in (("numa_node", None), ("tags", {})):  # what it does not say, it may not have
+            if key not in said:
+                names = [name for name in names if getattr(self.pci_pools[name], key) == nothing] or names
         if len(names) != 1:
             kind = f"{devices.vendor_id}:{devices.product_id}"
             raise ValueError(

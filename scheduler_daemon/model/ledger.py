@@ -31,6 +31,7 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     digest: str = ""  # of the request that made it
     parts: dict[str, int] = {}  # see Layout.parts_of
     mappings: dict[str, list[str]] = {}  # by request group, the providers that serve it; "" is the node
+    adds: bool = False  # to what the node reports of the instance, as Placement counts a resize in place
 
 
 class Listing(Struct, frozen=True, gc=False):
@@ -51,6 +52,7 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     renews: bool = False  # the same request already holds this claim
     parts: dict[str, int] = {}
     mappings: dict[str, list[str]] = {}
+    adds: bool = False
 
 
 class GroupGuard(Struct, frozen=True, kw_only=True, omit_defaults=True):

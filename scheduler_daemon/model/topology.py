@@ -135,7 +135,7 @@ class DeviceUse(Struct, frozen=True, kw_only=True, omit_defaults=True):
     count: Positive = 1
     dev_type: Label | None = None
     numa_node: Amount | None = None
-    tags: dict[str, str] | None = None
+    tags: dict[str, str] = {}
 
 
 def check_parts(cells: Collection[NumaCell], providers: Collection[Provider]) -> None:

@@ -119,7 +119,7 @@ class _Reading:
         pending: dict[str, Counter[str]] = defaultdict(Counter)
         claims = Counter(claim.node for claim in self._claims.values())
         for uuid, claim in self._claims.items():
-            listed = self._held.get(claim.node, {}).get(uuid, Counter())
+            listed = Counter[str]() if claim.adds else self._held.get(claim.node, {}).get(uuid, Counter())
             pending[claim.node] += Counter(holdings(claim.instance.resources, claim.parts)) - listed
         for entry in self._snapshot.nodes:
             node, reported = entry.report.node, Counter[str]()

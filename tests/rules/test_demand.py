@@ -25,7 +25,7 @@ def demand(**request):
         ({"boot_from_volume": True}, {"VCPU": 1, "MEMORY_MB": 1024}),
         ({"specs": NOTHING | {"resources:CUSTOM_METAL": "1"}}, {"CUSTOM_METAL": 1}),
         ({"specs": {"resources:PCPU": "1"}}, {"PCPU": 1, "MEMORY_MB": 1024, "DISK_GB": 10}),
-        ({"specs": {"resources:VCPU": "-1", "resources:vgpu": "1", "traits:CUSTOM_A": "true"}}, PLAIN),
+        ({"specs": {"resources:VCPU": "-1", "resources:vgpu": "1"}}, PLAIN),
         ({"specs": {"hw:pmem": "4GB, 4GB"}}, PLAIN | {"CUSTOM_PMEM_NAMESPACE_4GB": 2}),
         ({"specs": {"hw:mem_encryption": "on"}, "properties": UEFI}, PLAIN | {"MEM_ENCRYPTION_CONTEXT": 1}),
     ],
@@ -39,7 +39,10 @@ def test_resources(given, expected):
     [
         ({"properties": {"trait:CUSTOM_A": "required"}}, {"CUSTOM_A"}),
         ({"properties": {"os_secure_boot": "required"}}, {"COMPUTE_SECURITY_UEFI_SECURE_BOOT"}),
-        ({"specs": {"hw:cpu_thread_policy": "require"}}, {"HW_CPU_HYPERTHREADING"}),
+        (
+            {"specs": {"hw:cpu_thread_policy": "require", "hw:cpu_policy": "dedicated"}},
+            {"HW_CPU_HYPERTHREADING"},
+        ),
         (
             {"specs": {"hw:tpm_version": "2.0"}},
             {f"COMPUTE_SECURITY_TPM_{end}" for end in ("2_0", "TIS", "SECRET_SECURITY_USER")},
@@ -84,7 +87,7 @@ def test_a_contradiction_is_invalid(given, problem):
 
 
 def test_a_numbered_group_takes_the_place_of_the_flavors_own_amount():
-    asked = demand(specs={"resources1:VCPU": "2", "resources2:VGPU": "1"})
+    asked = demand(specs={"resources1:VCPU": "2", "resources2:VGPU": "1", "group_policy": "none"})
     assert (asked.resources.keys(), asked.total) == ({"MEMORY_MB", "DISK_GB"}, PLAIN | {"VCPU": 2, "VGPU": 1})
 
 

@@ -141,7 +141,7 @@ for index, placement in ipairs(new_placements) do
     return {'node changed', node}
   end
   local claim = {node = node, instance = placement.instance, digest = call.digest}
-  claim.parts, claim.mappings = placement.parts, placement.mappings
+  claim.parts, claim.mappings, claim.adds = placement.parts, placement.mappings, placement.adds
   claim.requests = call.request and {call.request}
   local extra = beyond_report(claim)
   for pool, limit in pairs(placement.limits or {}) do

@@ -130,7 +130,7 @@ end
 -- What a claim holds beyond the node's report of the same instance.
 local function beyond_report(claim)
   local extra = holdings(claim.instance.resources, claim.parts)
-  local reported = report_of(claim.instance.uuid, claim.node)
+  local reported = not claim.adds and report_of(claim.instance.uuid, claim.node)
   for pool, amount in pairs(reported and holdings(reported.resources, reported.parts) or {}) do
     extra[pool] = math.max((extra[pool] or 0) - amount, 0)
   end

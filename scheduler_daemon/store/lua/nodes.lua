@@ -45,7 +45,8 @@ local function confirms(listed, claim, before)
   return not before[listed.uuid] or same_size(listed.resources, claim.instance.resources)
 end
 
-local function settle_claims(node, before, after)
+-- In a Nova cloud, a report has `begun`, and ends the claims that had been written to Placement by then.
+local function settle_claims(node, before, after, begun)
   local claimed = redis.call('SMEMBERS', key_for('claimed', node))
   if #claimed == 0 then return end
   local state = state_of(node)
@@ -55,7 +56,9 @@ local function settle_claims(node, before, after)
     local claim, listed = get_json('claims', uuid), after[uuid]
     if not claim or claim.node ~= node then
       redis.call('SREM', key_for('claimed', node), uuid)
-    elseif listed and confirms(listed, claim, before) then
+    elseif begun and claim.written and claim.written < begun then
+      erase_claim(claim, listed and node or nil)
+    elseif not begun and listed and confirms(listed, claim, before) then
       erase_claim(claim, node)
     else
       count_claim(claim, 1)
@@ -138,7 +141,7 @@ local function write_node(report, agent, up)
     put('instances', node, instances)
     replace_instances(node, before, by_uuid(instances))
   end
-  settle_claims(node, before, listed_on(node))
+  settle_claims(node, before, listed_on(node), report.begun)
   if agent and up then
     redis.call('ZADD', key('beats'), now, node)
   else

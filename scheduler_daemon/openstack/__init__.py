@@ -1,0 +1,1 @@
+"""Serving a Nova cloud: mirroring it, and writing claims through to Placement."""
