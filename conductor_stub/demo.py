@@ -19,6 +19,7 @@ IN_MEMORY: dict[str, dict[str, object]] = {
     "oslo_messaging_rabbit": {"rabbit_qos_prefetch_count": 0},
     "store": {"url": "memory://demo"},
     "monitoring": {"bind": ""},
+    "placement": {"auth_type": ""},
 }
 _NOTIFICATION_SECONDS = 3
 

@@ -48,6 +48,8 @@ def new_parser(
 
 def read_config(arguments: argparse.Namespace) -> Config:
     config = Config(arguments.config_file, arguments.config_dir)
+    if getattr(arguments, "fleet", None):
+        config = config.standalone()
     config.make_global()
     return config
 

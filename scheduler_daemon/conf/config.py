@@ -57,12 +57,23 @@ class Config:
             self.oslo.register_opts(options.values(), group=None if section == DEFAULT else section)
         for (section, key), default in LIBRARY_DEFAULTS.items():
             self.oslo.set_default(key, default, None if section == DEFAULT else section)
+        if self.oslo.placement.auth_type:  # as in Nova, whose cloud may have nothing to consume them
+            self.oslo.set_default("driver", [], "oslo_messaging_notifications")
         self.settings = self._check()
         if self._problems:
             raise InvalidOptions(self._problems, self)
 
     def reread(self) -> "Config":
         return Config(*self._sources)
+
+    def standalone(self) -> "Config":
+        """This config as if it named no Placement."""
+        if not self.settings.placement.auth_type:
+            return self
+        files, dirs, overrides = self._sources
+        return Config(
+            self._paths(files, dirs, overrides), overrides={**overrides, "placement": {"auth_type": ""}}
+        )
 
     def with_file(self, path: str | Path) -> "Config":
         """This config with one more file, which wins over the others, and with no policy file."""

@@ -152,7 +152,7 @@ class FilterScheduler(Struct, frozen=True):
         Amount, _help("RAMStackWeigher stacks smaller ones on hosts with at most this many MB free.")
     ] = 65536
     track_instance_changes: Annotated[bool, _help("Accepted and unused: reports list the instances.")] = True
-    pci_in_placement: Annotated[bool, _help("Accepted and unused.")] = False
+    pci_in_placement: Annotated[bool, _help("Not supported: with Placement, true stops start-up.")] = False
 
 
 class Metrics(Struct, frozen=True):

@@ -1,7 +1,10 @@
 """One pass of a policy's rules over the fleet, for one instance."""
 
+from collections.abc import Collection
+
 import numpy as np
 
+from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.engine.blame import blaming
 from scheduler_daemon.engine.drivers import HostManager
 from scheduler_daemon.engine.policy import Policy
@@ -22,12 +25,15 @@ def rank_hosts(
     random: np.random.Generator,
     *,
     weigh: bool = True,
+    refused: Collection[str] = (),
 ) -> tuple[Fleet, Shortlist]:
     """The fleet as it truly is, and the hosts that are left with their scores."""
     truth, forced = Fleet(table, policy.ratio_keys), request.spec.skips_filters
     filters, weighers = [] if forced else policy.filters, policy.weighers if weigh else []
     hosts = Shortlist(truth, request, random, funnel, filters, weighers)
     keep_all(hosts, policy.hard_rules)
+    if refused:
+        hosts.keep(_PlacementRefusals(policy.settings, refused))
     if request.spec.instance_group and not forced:
         keep_all(hosts, policy.group_rules)
     if type(manager := policy.host_manager) is not HostManager:
@@ -58,3 +64,17 @@ class _Visible(Filter):
 
     def cause(self, request: Request) -> str:
         return f"not offered by {self.name}"
+
+
+class _PlacementRefusals(Filter):
+    name = "Placement"
+
+    def __init__(self, settings: Settings, nodes: Collection[str]) -> None:
+        super().__init__(settings)
+        self._nodes = nodes
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask:
+        return ~fleet.is_node(self._nodes)
+
+    def cause(self, request: Request) -> str:
+        return "refused by Placement"

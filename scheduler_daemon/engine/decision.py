@@ -1,6 +1,6 @@
 """One request's decision. The daemon and `explain` both come here."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
@@ -42,6 +42,7 @@ class Circumstances:
     only_node: str | None = None
     explain: bool = False
     keep_grounds: bool = False
+    refused: Collection[str] = ()  # nodes on which Placement has refused this request
 
 
 @dataclass
@@ -75,6 +76,7 @@ class _Planner:
             if uuid in table.claims:
                 table.move_claim(uuid, None)  # the new claim replaces it
         self._request = Request(spec, self._demand, circumstances.context, table, circumstances.whereabouts)
+        self._request.needs_both_sizes = bool(policy.settings.placement.auth_type)
         only = circumstances.only_node
         self._funnel = Funnel(np.ones(len(table), bool) if only is None else Fleet(table).is_node([only]))
         self._plugin_limits: dict[str, dict[str, int]] = {}
@@ -90,7 +92,8 @@ class _Planner:
     def run(self) -> Decision:
         decision, hosts = Decision(self._demand.total, attempts=self._given.refusals + 1), None
         placements = [
-            Placement(node, self._instance(uuid), renews=True) for uuid, node in self._given.renewing.items()
+            Placement(node, self._instance(uuid), renews=True, adds=self._placed[uuid].adds)
+            for uuid, node in self._given.renewing.items()
         ]
         for uuid in self._unplaced:
             truth, hosts = self._rank(uuid, len(self._nodes))
@@ -117,7 +120,14 @@ class _Planner:
 
     def _rank(self, uuid: str, index: int) -> tuple[Fleet, Shortlist]:
         self._request.instance_uuid, self._request.index = uuid, index
-        return rank_hosts(self._policy, self._table, self._request, self._funnel, self._given.random)
+        return rank_hosts(
+            self._policy,
+            self._table,
+            self._request,
+            self._funnel,
+            self._given.random,
+            refused=self._given.refused,
+        )
 
     def _place(self, uuid: str, hosts: Shortlist) -> Placement:
         options, refusals = self._policy.settings.filter_scheduler, self._given.refusals
@@ -131,12 +141,17 @@ class _Planner:
             for suspect.name, step in self._funnel.steps.items():
                 for pool, limit in step.rule.limits(step.fleet, self._request, row).items():
                     limits[pool] = min(int(limit), limits.get(pool, int(limit)))
-        placement = self._placed[uuid] = self._placement(row)
+        placement = self._placement(row)
+        if self._request.needs_both_sizes and self._table.reported_use(row, uuid):
+            placement = msgspec.structs.replace(placement, adds=True)
+        self._placed[uuid] = placement
         placement.limits.update(limits)
         self._nodes[uuid] = placement.node
         self._note_plugin_limits(row)
         if len(self._call.instances) > 1:  # the others, and their alternates, must see it
-            self._table.move_claim(uuid, Claim(placement.node, placement.instance, parts=placement.parts))
+            self._table.move_claim(
+                uuid, Claim(placement.node, placement.instance, parts=placement.parts, adds=placement.adds)
+            )
             if self._call.spec.instance_group:
                 self._request.note_member(uuid)
         return placement

@@ -45,6 +45,8 @@ class Policy:
         options = settings.scheduler
         if options.query_placement_for_routed_network_aggregates:
             raise InvalidInput("[scheduler] query_placement_for_routed_network_aggregates is not supported")
+        if settings.placement.auth_type and settings.filter_scheduler.pci_in_placement:
+            raise InvalidInput("[filter_scheduler] pci_in_placement is not supported")
         self.settings = settings
         self.demands = Demands(settings)
         decisive = (options, settings.filter_scheduler, settings.metrics, settings.compute, settings.pci)
@@ -78,6 +80,11 @@ class Policy:
         self.ratio_keys: dict[str, str] = {}
         for kind in sorted(enabled, key=_path):
             self.ratio_keys |= kind.ratio_keys if issubclass(kind, Filter) else {}
+        if self.ratio_keys and settings.placement.auth_type:
+            names = ", ".join(sorted(kind.__name__ for kind in enabled if getattr(kind, "ratio_keys", None)))
+            raise InvalidInput(
+                f"{names}: Placement ignores an aggregate's allocation ratio; set the ratio on its hosts"
+            )
         self.has_plugins = not all(map(_is_built_in, self._classes))
         if self.has_plugins:
             check_global_options()

@@ -24,6 +24,8 @@ def mentioned_instances(call: SelectCall) -> list[str]:
 class Request:
     """The spec, what it demands, and which of its instances is being placed."""
 
+    needs_both_sizes = False  # for a resize in place, as Placement counts it
+
     def __init__(
         self, spec: RequestSpec, demand: Demand, context: Context, table: FleetTable, whereabouts: Whereabouts
     ) -> None:
@@ -72,7 +74,7 @@ class Request:
         return {row: held.get(resource_class, 0) for row, held in self.own_holdings().items()}
 
     def own_holdings(self) -> dict[int, Mapping[str, int]]:
-        if self.instance_uuid not in self._whereabouts.reported:
+        if self.needs_both_sizes or self.instance_uuid not in self._whereabouts.reported:
             return {}
         rows = self._rows_listing(self.instance_uuid)
         return {row: held for row in rows if (held := self._table.reported_use(row, self.instance_uuid))}
@@ -90,7 +92,7 @@ class _RequestCopy(Request):
         self.instance_uuid, self.index, self.now = request.instance_uuid, request.index, request.now
         self._table, self._whereabouts = request._table, request._whereabouts
         self._shared_spec, self._shared_members = request.spec, request.members_on
-        self._copies = {}
+        self._copies, self.needs_both_sizes = {}, request.needs_both_sizes
 
     @cached_property
     def spec(self) -> RequestSpec:  # type: ignore[override]

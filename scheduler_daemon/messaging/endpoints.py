@@ -18,7 +18,7 @@ from scheduler_daemon.messaging.transport import NAMESPACE, NOVA_API_VERSION, Co
 from scheduler_daemon.messaging.wire_errors import to_wire
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import InvalidRequest, SchedulerError
-from scheduler_daemon.model.fields import MAX_INSTANCES, Uuid
+from scheduler_daemon.model.fields import MAX_INSTANCES, Name, Uuid
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import ReplyTo, RequestSpec, SelectCall
 from scheduler_daemon.model.selection import Selection
@@ -33,6 +33,7 @@ class Scheduler(Protocol):
     def note_malformed(self, context: Context, error: InvalidRequest) -> None: ...
     def claim(self, context: Context, spec: RequestSpec, instance_uuid: str, node_uuid: str) -> bool: ...
     def release(self, instance_uuids: list[str]) -> None: ...
+    def note_instances_changed(self, host: str) -> None: ...
     def change_aggregates(
         self, aggregates: list[Aggregate], cast_id: str | None, *, delete: bool
     ) -> None: ...
@@ -133,7 +134,9 @@ class NovaEndpoint:
             self._scheduler.change_aggregates(aggregates, wire_context.get(MESSAGE_ID), delete=delete)
 
     def update_instance_info(self, wire_context: dict[str, Any], /, **args: Any) -> None:
-        """Accepted and unused. These casts miss too many events; the hosts' reports list their instances."""
+        """Only a prompt to read the host again: these casts miss too many events to track instances by."""
+        with _serving(wire_context):
+            self._scheduler.note_instances_changed(parse_argument(args, "host_name", Name))
 
     sync_instance_info = delete_instance_info = update_instance_info
 

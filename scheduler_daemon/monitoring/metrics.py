@@ -13,7 +13,7 @@ from scheduler_daemon.monitoring.health import Numbers, trouble_of
 from scheduler_daemon.monitoring.tally import BUCKETS, Key, Tally, bucket_name
 
 RESULTS = ("placed", "no_valid_host", "invalid", "superseded", "busy", "unavailable", "error")
-STAGES = ("wait", "catch_up", "decide", "claim", "total")
+STAGES = ("wait", "catch_up", "decide", "claim", "placement", "total")
 
 
 class _Family(NamedTuple):

@@ -3,7 +3,7 @@
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -70,6 +70,7 @@ class Claimer:
         call: SelectCall,
         node_uuid: str | None = None,
         on_current: Callable[[], object] = bool,
+        refused: Collection[str] = (),
     ) -> Decision:
         """With `node_uuid`, on that node or nowhere. `on_current` is called when the mirror has caught up."""
         policy = self._current_policy()
@@ -93,7 +94,7 @@ class Claimer:
                     on_current()
                     recording = policy.settings.store.history_size > 0
                     given = Circumstances(
-                        context, found, self._random, next(refusals), keep_grounds=recording
+                        context, found, self._random, next(refusals), keep_grounds=recording, refused=refused
                     )
                     if node_uuid:
                         given = self._on_one_node(policy, call, node_uuid, given)

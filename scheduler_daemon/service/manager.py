@@ -18,12 +18,14 @@ from scheduler_daemon.model.errors import (
     PluginError,
     SchedulerError,
     SchedulerUnavailable,
+    UnsupportedRequest,
 )
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import RequestSpec, SelectCall
 from scheduler_daemon.model.selection import Selection
 from scheduler_daemon.service.claimer import Claimer
 from scheduler_daemon.service.journal import Entry, Journal, first_few
+from scheduler_daemon.service.write_through import WriteThrough
 from scheduler_daemon.store import aggregates, claims
 from scheduler_daemon.store.connection import Store
 
@@ -38,7 +40,9 @@ class Manager:
         claimer: Claimer,
         notifications: Notifications,
         journal: Journal,
+        write_through: WriteThrough | None,
     ) -> None:
+        self._write_through = write_through
         self._store = store
         self._current_policy = current_policy
         self._claimer = claimer
@@ -77,6 +81,8 @@ class Manager:
         self._notifications.send(Event("error", context, None, reason=str(error)))
 
     def claim(self, context: Context, spec: RequestSpec, instance_uuid: str, node_uuid: str) -> bool:
+        if self._write_through:
+            raise UnsupportedRequest("Unsupported request: in a Nova cloud, a conductor claims in Placement")
         if spec.is_rebuild:
             raise InvalidRequest("Invalid request: spec_obj is a rebuild, which has nothing to claim")
         call = SelectCall(
@@ -93,12 +99,19 @@ class Manager:
         LOG.info("Released %d claims of %s", count, first_few(instance_uuids))
 
     def change_aggregates(self, changed: list[Aggregate], cast_id: str | None, *, delete: bool) -> None:
+        if self._write_through:
+            self._write_through.prompt("aggregates")  # there the sync is their one writer
+            return
         change = aggregates.delete_aggregates if delete else aggregates.put_novas_aggregates
         self._aggregate_changes.append(partial(change, self._store, changed, cast_id))
         try:
             self._write_aggregate_changes()
         except SchedulerUnavailable as error:
             LOG.warning("A change of aggregates waits for Redis: %s", error)
+
+    def note_instances_changed(self, host: str) -> None:
+        if self._write_through:
+            self._write_through.prompt(f"host:{host}")
 
     def keep_up(self) -> None:
         self._write_aggregate_changes()
@@ -126,7 +139,8 @@ class Manager:
         entry = Entry(context, call, self._current_policy().version)
         try:
             self._write_aggregate_changes()
-            entry.close(self._claimer.place(context, call, node_uuid, on_current))
+            claim = partial(self._claimer.place, context, call, node_uuid, on_current)
+            entry.close(self._write_through.place(context, call, claim) if self._write_through else claim())
         except SchedulerError as error:
             if isinstance(error, PluginError):
                 LOG.exception("A rule raised")

@@ -66,6 +66,10 @@ class PolicyKeeper:
         with self._lock:
             try:
                 config = self._latest.reread()
+                if bool(config.settings.placement.auth_type) != bool(
+                    self.config.settings.placement.auth_type
+                ):
+                    raise InvalidInput("[placement] auth_type can be set or unset only with a restart")
             except Exception as error:
                 self._keep_last_good(error)
                 return
@@ -143,6 +147,7 @@ def _fixed_at_start(config: Config) -> dict[str, object]:
         "[scheduler] workers": settings.scheduler.workers,
         "[notifications]": settings.notifications,
         "[store]": settings.store,
+        "[placement] auth_type": settings.placement.auth_type,
         "[capacity]": settings.capacity,
         "[monitoring] bind": settings.monitoring.bind,
     }

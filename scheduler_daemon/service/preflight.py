@@ -10,6 +10,7 @@ from scheduler_daemon.conf.pairs import parse_address
 from scheduler_daemon.engine.policy import InvalidPolicy, Policy, load_policy
 from scheduler_daemon.messaging.transport import broker_address, check_broker
 from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
+from scheduler_daemon.openstack.placement import Placement
 from scheduler_daemon.planning.watched_flavors import watched_flavors
 from scheduler_daemon.store.client import is_in_memory
 from scheduler_daemon.store.connection import Store
@@ -37,6 +38,7 @@ def review_config(files: list[str], dirs: list[str]) -> Review:
     settings = config.settings
     for check in (
         lambda: Store(settings),
+        lambda: settings.placement.auth_type and Placement(config),
         lambda: watched_flavors(settings),
         lambda: (broker_address(config), broker_address(config, for_notifications=True)),
         lambda: settings.monitoring.bind and parse_address("[monitoring] bind", settings.monitoring.bind),
@@ -59,6 +61,11 @@ def check_servers(config: Config) -> list[str]:
             check_broker(config, for_notifications=True)
         except SchedulerUnavailable as error:
             warnings.append(f"Notifications cannot be sent yet: {error}")
+    if config.settings.placement.auth_type:
+        try:
+            Placement(config).ask("GET", "/resource_classes/VCPU")
+        except SchedulerUnavailable as error:
+            warnings.append(f"Claims cannot be written yet: {error}")
     return warnings
 
 

@@ -22,6 +22,7 @@ from scheduler_daemon.model.history import WorkerStatus
 from scheduler_daemon.monitoring.health import StoreState
 from scheduler_daemon.monitoring.server import MonitoringServer
 from scheduler_daemon.monitoring.tally import Tally
+from scheduler_daemon.openstack.placement import Placement
 from scheduler_daemon.service.capacity_watch import CapacityWatch
 from scheduler_daemon.service.claimer import Claimer
 from scheduler_daemon.service.gauges import Gauges
@@ -29,6 +30,7 @@ from scheduler_daemon.service.journal import Journal
 from scheduler_daemon.service.manager import Manager
 from scheduler_daemon.service.policy_keeper import PolicyKeeper
 from scheduler_daemon.service.preflight import check_servers
+from scheduler_daemon.service.write_through import WriteThrough
 from scheduler_daemon.store.connection import Store
 from scheduler_daemon.store.feed import LOST, StoreOnHold
 from scheduler_daemon.store.history import History, announce_worker
@@ -53,7 +55,11 @@ class Worker:
         self._claimer = Claimer(self._store, keeper.current, tally)
         self._gauges = Gauges(self._claimer, keeper.current, tally)
         journal = Journal(self._name, tally, self._history)
-        self._manager = Manager(self._store, keeper.current, self._claimer, self._notifications, journal)
+        in_nova = config.settings.placement.auth_type
+        write_through = WriteThrough(Placement(config), self._store, tally) if in_nova else None
+        self._manager = Manager(
+            self._store, keeper.current, self._claimer, self._notifications, journal, write_through
+        )
         self._transport = transport.rpc_transport(config)
         self._server = oslo_messaging.get_rpc_server(
             self._transport,
@@ -70,6 +76,8 @@ class Worker:
             self._history.write: TICK_SECONDS / 2,
             self._announce: 2 * TICK_SECONDS,
         }
+        if write_through:
+            chores[write_through.settle_doubts] = 2 * TICK_SECONDS
         if flavors := keeper.watched_flavors:
             watch = CapacityWatch(
                 flavors, self._store, self._claimer, keeper.current, self._notifications, tally
@@ -154,7 +162,7 @@ class Worker:
             try:
                 chore()
             except SchedulerError:
-                pass  # Redis is away, which _keep_up reports
+                pass  # a server is away, which _keep_up and failed requests report
             except Exception:
                 LOG.exception("%s failed", chore.__name__)
 

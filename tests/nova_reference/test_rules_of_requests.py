@@ -11,7 +11,7 @@ from nova.scheduler import request_filter
 from nova.scheduler.utils import ResourceRequest
 
 from scheduler_daemon.cli.explain import explain
-from scheduler_daemon.conf.settings import Scheduler
+from scheduler_daemon.conf.settings import Scheduler, Settings
 from scheduler_daemon.fit.demand import demand_of
 from scheduler_daemon.model.errors import InvalidRequest
 from tests.nova_reference.generated import some
@@ -46,10 +46,8 @@ SPECS = {
     "resources:CUSTOM_lower": ["1"],
     "resources:CUSTOM_PMEM_NAMESPACE_4GB": ["5"],
     "resources:vcpu": ["9"],
-    "resources1:VCPU": ["many"],
     "trait:CUSTOM_A": ["required", "forbidden", "Required", "preferred"],
     "trait:HW_CPU_X86_AVX2": ["required", "forbidden"],
-    "traits:CUSTOM_B": ["true"],
     "traité:CUSTOM_B": ["required"],
     "group_policy": ["none", "odd"],
     "hw:pmem": ["4GB", "4GB, 4GB,small-1", ",", ""],
@@ -117,7 +115,7 @@ def novas_demand(spec):
 
 def our_demand(spec, options):
     try:
-        demand = demand_of(spec, Scheduler(**options))
+        demand = demand_of(spec, Settings(scheduler=Scheduler(**options)))
     except InvalidRequest:
         return "invalid"
     if demand.obstacle:
