@@ -86,7 +86,7 @@ class Write:
             self._leftover_generations = dict.fromkeys(suspects if "expected 0 but" in conflict else (), 0)
 
     def _entry(self, uuid: str) -> tuple[dict[str, Any], Amounts]:
-        """An evacuated instance keeps what it holds on its source. A repeat finds its own, and adds nothing."""
+        """An evacuated instance keeps what it holds on its source. A repeat finds its own already there."""
         selection, held = (
             self._chosen[uuid],
             _read(self._placement, uuid) if self._must_read else _Held({}, None),
@@ -141,7 +141,7 @@ def _without(held: Amounts, writes: Sequence[DoubtfulWrite]) -> Amounts:
 
 
 def take_back(placement: Placement, uuid: str, still_doubted: Callable[[], Sequence[DoubtfulWrite]]) -> bool:
-    """Returns whether it removed anything. A new write ends the doubt first, so that is asked after reading."""
+    """Whether it removed anything. A new write ends the doubt first, so that is asked after reading."""
     held = _read(placement, uuid)
     if (kept := _without(held.amounts, still_doubted())) == held.amounts:
         return False

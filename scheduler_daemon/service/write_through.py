@@ -40,7 +40,7 @@ class WriteThrough:
         deadline = time.monotonic() + self._store.settings.scheduler.request_deadline
         refusals, is_fresh = Counter[str](), False
         while time.monotonic() < deadline:
-            # A node that refuses several instances may still have room for fewer, once it has been read again.
+            # A node that refuses several instances may have room for fewer, once it has been read again.
             decision = claim(
                 [node for node, count in refusals.items() if count > 1 or len(call.instances) == 1]
             )

@@ -9,6 +9,7 @@ from nova.db.api import api as database
 from nova.db.api import models
 from nova.scheduler import request_filter
 from nova.scheduler.utils import ResourceRequest
+from nova.virt import hardware
 
 from scheduler_daemon.cli.explain import explain
 from scheduler_daemon.conf.settings import Scheduler, Settings
@@ -113,6 +114,15 @@ def novas_demand(spec):
     return group.resources, required, group.forbidden_traits, request.all_required_traits
 
 
+def passes_novas_api(spec):
+    """Its checks of pinning come before the scheduler. We make them too, since we may be the first to see."""
+    try:
+        spec.numa_topology = hardware.numa_get_constraints(spec.flavor, spec.image)
+    except exception.NovaException:
+        return False
+    return True
+
+
 def our_demand(spec, options):
     try:
         demand = demand_of(spec, Settings(scheduler=Scheduler(**options)))
@@ -130,7 +140,7 @@ def test_flavor_and_image_ask_for_the_same_resources_and_traits():
         spec, options = random_spec(random), {name: random.random() < 0.5 for name in switches}
         ours = our_call(spec).spec
         with configured(scheduler=options):
-            expected = novas_demand(spec)
+            expected = novas_demand(spec) if passes_novas_api(spec) else "invalid"
 
         found = our_demand(ours, options)
 
