@@ -67,6 +67,9 @@ class Loader:
 
 def offer_options_globally() -> None:
     """A plugin written for Nova finds Nova's options in the global CONF. Those it registers itself stand."""
+    # Where Nova is installed its own go first, since it could not be imported later on top of ours.
+    with suppress(ImportError, cfg.DuplicateOptError):
+        importlib.import_module("nova.conf")
     for section, options in list_opts():
         for option in options:
             with suppress(cfg.DuplicateOptError):

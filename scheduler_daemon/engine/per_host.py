@@ -32,11 +32,19 @@ class PerHostFilter(PluginFilter):
             return None
         spec = NovaSpec(request)
         mask = ~fleet.mask_of(host.row for host in hosts)
-        if hasattr(plugin, "filter_all"):
+        if hasattr(plugin, "filter_all") and not _has_novas_own_loop(plugin):
             kept = plugin.filter_all(list(hosts), spec) or ()  # None stops the request, in Nova too
         else:
             kept = (host for host in hosts if plugin.host_passes(host, spec))
         return mask | fleet.mask_of(host.row for host in kept)
+
+
+def _has_novas_own_loop(plugin: Any) -> bool:
+    """That loop only checks for a rebuild, as the chain does, and imports much of Nova in mid-request."""
+    modules = [
+        getattr(getattr(plugin, name, None), "__module__", "") for name in ("filter_all", "_filter_one")
+    ]
+    return modules == ["nova.filters", "nova.scheduler.filters"]
 
 
 class PerHostWeigher:
