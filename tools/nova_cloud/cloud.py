@@ -1,0 +1,57 @@
+"""Nova's API, conductor and computes on a control plane, with our two services as the scheduler."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from tests.harness.processes import wait_for
+from tools.nova_cloud.control_plane import START_SECONDS
+from tools.nova_cloud.tap import Tap
+
+HOSTS = ["compute1", "compute2", "compute3"]
+PLACEMENT_TIMEOUT = 5
+
+
+class Cloud:
+    def __init__(self, plane):
+        self.plane = plane
+        self.tap = Tap(plane.rabbit)
+        plane.cleanup.callback(self.tap.close)
+        self.config_file = plane.nova_conf(
+            "scheduler", placement={"timeout": PLACEMENT_TIMEOUT}, store={"url": plane.redis.url}
+        )
+
+    def start_nova(self):
+        plane = self.plane
+        plane.start("stubs", sys.executable, "-m", "tools.nova_cloud.stubs", plane.ports["stubs"])
+        home = plane.nova_conf("api").parent
+        shutil.copy(Path(__file__).with_name("api-paste.ini"), home)
+        plane.serve("api", "nova_api", "--threads", 12, OS_NOVA_CONFIG_DIR=home)
+        plane.start_command("nova-conductor", plane.nova_conf("conductor"))
+        self._wait_for_consumer("nova-conductor", "conductor")
+        self.start_computes(*HOSTS)
+        wait_for(
+            lambda: len(plane.database.query("select id from placement.inventories")) == 3 * len(HOSTS),
+            "the computes' inventories",
+            START_SECONDS,
+        )
+        plane.start_nova_manage("cell_v2", "discover_hosts")
+        plane.finish("manage")
+
+    def start_computes(self, *hosts):
+        for host in hosts:
+            config_file = self.plane.nova_conf(host, databases=False)
+            self.plane.start(
+                host, sys.executable, "-m", "tools.nova_cloud.compute", "--config-file", config_file
+            )
+        for host in hosts:
+            self._wait_for_consumer(host, f"compute.{host}")
+
+    def start_scheduler(self):
+        for command in ("scheduler-nova-sync", "scheduler-daemon"):
+            self.plane.start_command(command, self.config_file).wait_for_log("Ready:", seconds=START_SECONDS)
+
+    def _wait_for_consumer(self, name, queue):
+        self.plane.processes[name].wait_until(
+            lambda: self.plane.consumers(queue), f"{name} to listen", START_SECONDS
+        )
