@@ -126,6 +126,10 @@ def _spec_like(instance: Instance) -> RequestSpec:
         raise InvalidInput(
             f"The policy of {instance.uuid}'s group is unknown; give its request with --request"
         )
+    if instance.numa or instance.pci_devices or "PCPU" in instance.resources:
+        raise InvalidInput(
+            f"The cells or devices that {instance.uuid} needs are unknown; give its request with --request"
+        )
     amounts = dict(instance.resources)
     flavor = Flavor(
         name=instance.flavor,

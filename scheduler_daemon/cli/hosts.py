@@ -10,10 +10,9 @@ import numpy as np
 from scheduler_daemon.cli import output
 from scheduler_daemon.cli.live import STATES, LiveFleet
 from scheduler_daemon.cli.output import amount, counted, print_json, print_table, say, usage
-from scheduler_daemon.cli.parts import part_rows, place_of
+from scheduler_daemon.cli.parts import part_rows, place_of, usage_by_pool
 from scheduler_daemon.cli.subcommands import Subcommands, count_argument, label_argument
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.fleet.census import part_usage
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.ledger import INSTANCE_POOL
@@ -152,7 +151,7 @@ def _show(arguments: argparse.Namespace, config: Config) -> int:
             ]
             pools = {
                 pool: {"used": used, "capacity": most}
-                for pool, (used, most) in part_usage(live.fleet, row).items()
+                for pool, (used, most) in usage_by_pool(live.fleet, row).items()
             }
             print_json({**facts, **_summary(live, row), "parts": pools, "instances": listed})
         else:

@@ -11,6 +11,7 @@ from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet, ratio_keys_of, table_of
 from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.fleet.unplaced import unplaced_on_shared
 from scheduler_daemon.model.layout import capacities_of
 
 _FITS, _MISFIT, _PCI_MISFIT = range(3)
@@ -53,9 +54,9 @@ class ProvidersFilter(_SearchingFilter):
         if (hosts := searched(fleet, demand)) is None:
             return None
         # A shared pool changes with every claim, but that matters only once it is nearly full.
-        plenty = sum(demand.total.values())
+        plenty, used = sum(demand.total.values()), table.shared_use + unplaced_on_shared(fleet)
         shared_room = tuple(
-            min(most - table.shared_use[pool], plenty)
+            min(most - used[pool], plenty)
             for aggregate in table.aggregates.values()
             for provider in aggregate.providers
             for pool, most in capacities_of(provider, shared=True).items()

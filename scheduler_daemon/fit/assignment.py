@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from scheduler_daemon.fleet.aggregates import Membership
 from scheduler_daemon.fleet.distinct import Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.fleet.unplaced import unplaced_on_children, unplaced_on_shared
 from scheduler_daemon.model.fields import derived_uuid
 from scheduler_daemon.model.layout import Layout, provider_pool
 from scheduler_daemon.model.ledger import Placement
@@ -132,34 +134,37 @@ class Assigner:
 
     def _supplies(self, row: int) -> list[_Supply]:
         table, own = self._table, self.own_holdings.get(row, _NOTHING)
-        inventory, free, unplaced = table.inventories[row], {}, Counter[str]()
-        for name in with_numbered(self._resources(row), self._demand.numbered):
-            pool = self._fleet.pool(name)
-            used = pool.used.item(row) - own.get(name, 0)
-            if name in inventory:
-                free[name] = pool.limit.item(row) - used
-            else:
-                unplaced[name] = used  # reported with no provider, so it must be on one of the children
+        inventory, children = table.inventories[row], table.layouts[row].providers.values()
+        wanted = with_numbered(self._resources(row), self._demand.numbered).keys() & inventory.keys()
+        pools = {name: self._fleet.pool(name) for name in wanted}
+        free = {
+            name: pool.limit.item(row) - pool.used.item(row) + own.get(name, 0)
+            for name, pool in pools.items()
+        }
+        on_children = unplaced_on_children(self._fleet, row, own) if children else _NOTHING
+        shared_use = table.shared_use - Counter(own) if own else table.shared_use
         return [
             _Supply(Supplier("", None, inventory, free, table.traits[row], False), {}),
+            *(_supply(each, False, self._parts_used(row), on_children) for each in children),
             *(
-                _supply(each, False, self._parts_used(row), unplaced)
-                for each in table.layouts[row].providers.values()
-            ),
-            *(
-                _supply(each, True, table.shared_use - Counter(own) if own else table.shared_use, Counter())
+                _supply(each, True, shared_use, self.on_shared)
                 for each in table.memberships[row].providers.values()
             ),
         ]
 
+    @cached_property
+    def on_shared(self) -> Mapping[str, int]:
+        return unplaced_on_shared(self._fleet)
 
-def _supply(provider: Provider, shared: bool, used: Mapping[str, int], unplaced: Counter[str]) -> _Supply:
+
+def _supply(
+    provider: Provider, shared: bool, used: Mapping[str, int], unplaced: Mapping[str, int]
+) -> _Supply:
+    """The store counts unplaced use in no provider's pool, so it comes off the limit."""
     free, limits = {}, {}
     for name, inventory in provider.inventory.items():
         pool = provider_pool(provider.name, name, shared=shared)
-        taken = min(unplaced[name], max(inventory.limit - used.get(pool, 0), 0))
-        unplaced[name] -= taken
-        limits[pool] = inventory.limit - taken
+        limits[pool] = inventory.limit - unplaced.get(pool, 0)
         free[name] = limits[pool] - used.get(pool, 0)
     parent = None if shared else provider.parent
     return _Supply(

@@ -1,12 +1,16 @@
 """The fleet in a few numbers."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from scheduler_daemon.fleet.distinct import Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.fleet.unplaced import unplaced_on_children, unplaced_on_shared
 from scheduler_daemon.model.layout import capacities_of
+from scheduler_daemon.model.topology import Provider
 
 
 @dataclass(frozen=True)
@@ -37,16 +41,19 @@ def usage_of(fleet: Fleet, nodes: Mask) -> dict[str, Usage]:
 
 
 def part_usage(fleet: Fleet, row: int) -> dict[str, tuple[int, int]]:
-    """What is used, and the most that may be, in a node's cells, devices and providers."""
-    table = table_of(fleet)
-    used, ratios = (
-        table.records[row].parts,
+    """What is used, and the most that may be, in a node's own cells, devices and providers."""
+    table, ratios = (
+        table_of(fleet),
         (fleet.cpu_allocation_ratio.item(row), fleet.ram_allocation_ratio.item(row)),
     )
-    usage = {pool: (used.get(pool, 0), most) for pool, most in table.layouts[row].capacities(*ratios).items()}
-    for provider in table.memberships[row].providers.values():
-        usage |= {
-            pool: (table.shared_use[pool], most)
-            for pool, most in capacities_of(provider, shared=True).items()
-        }
-    return usage
+    used = Counter(table.records[row].parts) + unplaced_on_children(fleet, row, {})
+    return {pool: (used[pool], most) for pool, most in table.layouts[row].capacities(*ratios).items()}
+
+
+def shared_usage(fleet: Fleet, providers: Iterable[Provider]) -> dict[str, tuple[int, int]]:
+    used = table_of(fleet).shared_use + unplaced_on_shared(fleet)
+    return {
+        pool: (used[pool], most)
+        for each in providers
+        for pool, most in capacities_of(each, shared=True).items()
+    }

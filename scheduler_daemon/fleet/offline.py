@@ -56,10 +56,7 @@ class OfflineFleet:
 
 
 def _parts(node: Node, instance: Instance) -> dict[str, int]:
-    try:
-        return Layout.of(node).parts_of(instance) if has_place(instance) else {}
-    except ValueError:
-        return {}  # a guess that has outlived the cell or the device that it names
+    return Layout.of(node).parts_of(instance) if has_place(instance) else {}
 
 
 def _listed(node: Node, instance: Instance) -> object:

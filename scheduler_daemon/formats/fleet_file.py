@@ -137,6 +137,11 @@ def odd_names(snapshot: FleetSnapshot) -> Iterator[str]:
         odd = sorted(name for name in names - {*standard} if not name.startswith("CUSTOM_"))
         for name in odd[:_MOST_WARNINGS]:
             yield f"The {kind} {name} is neither standard nor CUSTOM_{suggestion(name, standard)}"
+    shared = {provider.name for aggregate in snapshot.aggregates for provider in aggregate.providers}
+    for node in nodes:
+        known = shared.union(provider.name for provider in node.providers) if node.providers else shared
+        for name in sorted({name for each in node.instances for name in each.allocations or ()} - known):
+            yield f"{node.node} has allocations on {name!r}, which this file lacks{suggestion(name, known)}"
 
 
 def fleet_file_data(snapshot: FleetSnapshot) -> dict[str, Any]:

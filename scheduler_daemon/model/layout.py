@@ -112,11 +112,34 @@ class Layout:
             parts[self._pool_of(instance, devices)] += devices.count
         for name, resources in (instance.allocations or {}).items():
             for resource_class, amount in resources.items():
-                parts[provider_pool(name, resource_class, shared=name not in self.providers)] += amount
+                is_child = name in self.providers and resource_class in self.providers[name].inventory
+                parts[provider_pool(name, resource_class, shared=not is_child)] += amount
                 parts[resource_class] -= amount
                 if -parts[resource_class] > instance.resources.get(resource_class, 0):
                     raise ValueError(f"the allocations of {instance.uuid} exceed its {resource_class}")
         return {pool: amount for pool, amount in parts.items() if amount}
+
+    def within(self, instance: Instance) -> Instance:
+        """A stored guess can outlive what it names. As in nodes.lua, devices move to the first like pool."""
+        if not (instance.numa or instance.pci_devices):
+            return instance
+        numa, devices = instance.numa, []
+        if not {use.cell for use in numa or ()} <= {cell.id for cell in self.cells}:
+            numa = None
+        for use in instance.pci_devices or ():
+            try:
+                self._pool_of(instance, use)
+                devices.append(use)
+            except ValueError:
+                like = [
+                    pool
+                    for name, pool in self.pci_pools.items()
+                    if name.startswith(f"pci:{use.vendor_id}:{use.product_id}:")
+                ]
+                devices += [
+                    structs.replace(DeviceUse(**structs.asdict(pool)), count=use.count) for pool in like[:1]
+                ]
+        return structs.replace(instance, numa=numa, pci_devices=devices or None)
 
     def _pool_of(self, instance: Instance, devices: DeviceUse) -> str:
         said = {

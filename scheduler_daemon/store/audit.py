@@ -10,13 +10,14 @@ import msgspec
 import numpy as np
 
 from scheduler_daemon.fit.assignment import provided
-from scheduler_daemon.fleet.census import part_usage
+from scheduler_daemon.fleet.census import part_usage, shared_usage
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.groups import Occupancy, violation
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.fleet.table import decode_listings
-from scheduler_daemon.model.layout import SHARED, capacities_of, holdings
+from scheduler_daemon.model.layout import SHARED, cpu_pool, holdings, pages_pool
 from scheduler_daemon.model.node import Instance
+from scheduler_daemon.model.topology import SMALL_PAGE_KB
 from scheduler_daemon.store.connection import Store
 from scheduler_daemon.store.feed import LOST
 from scheduler_daemon.store.mirror import decode_claim, decode_state
@@ -142,36 +143,44 @@ class _Reading:
         fleet = Fleet(table, self._ratio_keys)
         for name in table.pools_in_use():
             pool = fleet.pool(name)
-            elsewhere = provided(fleet, name)
-            for row in np.flatnonzero(pool.used > pool.limit).tolist():
-                if elsewhere is not None and elsewhere[row] and not pool.total[row]:
-                    yield Finding(
-                        "dangling",
-                        table.records[row].node,
-                        f"holds {pool.used[row]} {name} on no named provider",
-                    )
-                    continue
+            over = pool.used > pool.limit
+            if (elsewhere := provided(fleet, name)) is not None:
+                over &= ~elsewhere | (pool.total > 0)  # the rest is judged with the providers
+            for row in np.flatnonzero(over).tolist():
                 detail = f"holds {pool.used[row]} {name}, and has room for {pool.limit[row]}"
                 yield Finding("overcommitted", table.records[row].node, detail)
 
     def _parts(self) -> Iterator[Finding]:
         table, fleet = self._table, Fleet(self._table, self._ratio_keys)
         for row, record in enumerate(table.records):
-            if record.parts:
-                for pool, (used, most) in part_usage(fleet, row).items():
-                    if used > most and not pool.startswith(SHARED):
-                        yield Finding(
-                            "overcommitted", record.node, f"holds {used} in {pool}, and has room for {most}"
-                        )
-        providers = [each for aggregate in self._snapshot.aggregates for each in aggregate.providers]
-        room = {pool: most for each in providers for pool, most in capacities_of(each, shared=True).items()}
-        for pool, used in (+table.shared_use).items():
-            if used > room.get(pool, 0):
-                yield Finding(
-                    "overcommitted" if pool in room else "dangling",
-                    pool,
-                    f"holds {used}, and has room for {room.get(pool, 0)}",
-                )
+            layout = table.layouts[row]
+            if not (record.parts or layout.providers):
+                continue
+            usage, reported = part_usage(fleet, row), self._states[record.node].reported
+            for cell in layout.cells:
+                # A claim's guess at a CPU may well meet another instance's real one.
+                usage |= {cpu_pool(cpu): (reported.get(cpu_pool(cpu), 0), 1) for cpu in cell.dedicated_cpus}
+                usage[pages_pool(cell.id, SMALL_PAGE_KB)] = (0, 0)  # the cell's memory bounds these
+            for pool, (used, most) in usage.items():
+                if used > most:
+                    yield Finding(
+                        "overcommitted", record.node, f"holds {used} in {pool}, and has room for {most}"
+                    )
+            for pool in record.parts.keys() - usage.keys():
+                if record.parts[pool] and not pool.startswith(SHARED):
+                    yield Finding(
+                        "dangling", record.node, f"holds {record.parts[pool]} in {pool}, which it lacks"
+                    )
+        shared = shared_usage(
+            fleet, (each for aggregate in self._snapshot.aggregates for each in aggregate.providers)
+        )
+        for pool, (used, most) in shared.items():
+            if used > most:
+                yield Finding("overcommitted", pool, f"holds {used}, and has room for {most}")
+        for pool in (+table.shared_use).keys() - shared.keys():
+            yield Finding(
+                "dangling", pool, f"holds {table.shared_use[pool]}, but no aggregate has such a provider"
+            )
         sums: Counter[str] = Counter()
         for totals in (each for state in self._states.values() for each in (state.reported, state.pending)):
             sums.update({pool: amount for pool, amount in totals.items() if pool.startswith(SHARED)})

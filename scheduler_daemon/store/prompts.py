@@ -48,12 +48,11 @@ def put_doubts(store: Store, doubts: Mapping[str, list[DoubtfulWrite]]) -> None:
 
 def take_doubts(store: Store, uuids: list[str]) -> dict[str, list[DoubtfulWrite]]:
     with store.reaching():
-        found: Any = (
-            store.redis.pipeline().hmget(store.key("doubts"), uuids).hdel(store.key("doubts"), *uuids)
-        )  # type: ignore[union-attr]
-        return {
-            uuid: _decode(packed) for uuid, packed in zip(uuids, found.execute()[0], strict=True) if packed
-        }
+        pipeline = store.redis.pipeline()
+        pipeline.hmget(store.key("doubts"), uuids)
+        pipeline.hdel(store.key("doubts"), *uuids)
+        found, _ = pipeline.execute()
+    return {uuid: _decode(packed) for uuid, packed in zip(uuids, found, strict=True) if packed}
 
 
 def doubts_of(store: Store, uuid: str) -> list[DoubtfulWrite]:

@@ -29,7 +29,7 @@ class _Tenure:
 
     number: int = 0  # until the store has given one
     counter: int = 0
-    report: dict[str, str | int] | None = None
+    report: dict[str, object] | None = None
     digest: str = ""
     taken_over: bool = False
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from scheduler_daemon.model.layout import stored_instances
+from scheduler_daemon.model.layout import Layout, has_place, pci_pool, stored_instances
 from scheduler_daemon.model.node import Instance, Node
 from scheduler_daemon.store.claims import digest_of
 
@@ -10,7 +10,7 @@ _decode_facts = msgspec.json.Decoder(Node).decode
 decode_instances = msgspec.json.Decoder(list[Instance]).decode
 
 
-def pack_report(node: Node) -> dict[str, str | int]:
+def pack_report(node: Node) -> dict[str, object]:
     # A plan stands when only a node's load has moved, but not when what the node is has changed.
     shape = digest_of(
         *(
@@ -30,6 +30,8 @@ def pack_report(node: Node) -> dict[str, str | int]:
         "host": node.host,
         "uuid": node.uuid,
         "shape": shape,
+        "cells": [str(cell.id) for cell in node.numa],
+        "pci_pools": list(map(pci_pool, node.pci_pools)),
         "failed_builds": node.failed_builds,
         "facts": node.packed_facts().decode(),
         "instances": msgspec.json.encode(stored_instances(node), order="deterministic").decode(),
@@ -37,4 +39,7 @@ def pack_report(node: Node) -> dict[str, str | int]:
 
 
 def unpack_report(facts: bytes, instances: bytes) -> Node:
-    return msgspec.structs.replace(_decode_facts(facts), instances=decode_instances(instances))
+    node, listed = _decode_facts(facts), decode_instances(instances)
+    if any(map(has_place, listed)):
+        listed = list(map(Layout.of(node).within, listed))
+    return msgspec.structs.replace(node, instances=listed)

@@ -72,6 +72,7 @@ def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]]) -> FleetSnaps
     for name in sorted(tables["nodes"].keys() & tables["states"].keys()):
         state = decode_state(tables["states"][name])
         report = unpack_report(tables["nodes"][name], tables["instances"].get(name, b"[]"))
+        pending[name] = [Layout.of(report).within(each) for each in pending[name]]
         down = not state.up or name in silent
         nodes.append(
             NodeEntry(

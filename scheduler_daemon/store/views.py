@@ -1,6 +1,5 @@
 """The fleet's columns for a command that looks once and writes nothing."""
 
-from collections import Counter
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import msgspec
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.store.connection import Store
 from scheduler_daemon.store.feed import TABLES, FeedReader
-from scheduler_daemon.store.mirror import Mirror
+from scheduler_daemon.store.mirror import Mirror, decode_aggregate
 from scheduler_daemon.store.snapshots import overdue
 
 _WITHOUT_INSTANCES = [table for table in TABLES if table != "instances"]
@@ -43,17 +42,20 @@ def read_nodes(store: Store, names: Collection[str]) -> FleetTable:
     hosts = {
         owner.host for node, owner in owners.items() if not wanted.isdisjoint((node, owner.host, owner.uuid))
     }
+    aggregates = store.scan("aggregates")
+    for aggregate in map(decode_aggregate, aggregates.values()):
+        if aggregate.providers and not hosts.isdisjoint(aggregate.hosts):
+            hosts.update(aggregate.hosts)  # they all draw on its pools
     nodes, mirror = [node for node, owner in owners.items() if owner.host in hosts], Mirror()
     with store.reaching():
         for name in ("nodes", "instances", "states") if nodes else ():
             values: Any = store.redis.hmget(store.key(name), nodes)
             for node, value in zip(nodes, values, strict=True):
                 mirror.apply(name, node, value or b"")
-    for name in ("aggregates", "claims"):
-        for key, value in store.scan(name).items():
+    for name, values in (("aggregates", aggregates), ("claims", store.scan("claims"))):
+        for key, value in values.items():
             mirror.apply(name, key, value)
     _sweep(store, mirror.table)
-    mirror.table.shared_use = Counter({pool: int(used) for pool, used in store.scan("shared").items()})
     return mirror.table
 
 

@@ -187,3 +187,56 @@ def test_audit_sees_more_devices_in_use_than_there_are(ledger):
 def test_a_place_that_the_node_lacks_is_refused(ledger, place, message):
     with pytest.raises(api.InvalidInput, match=message):
         ledger.agent.report(rich("h1", api.Instance(uid("a"), {}, **place)))
+
+
+def test_use_reported_on_no_provider_counts_against_the_shared_pool(parts):
+    parts.load(rich("h2", api.Instance(uid("old"), {"DISK_GB": 90})))
+    late = parts.plan(spec(disk=10), "b")
+    assert parts.place(spec(disk=10), "a") == ["h1"]
+    with pytest.raises(ClaimRefused):
+        late()
+    with pytest.raises(api.NoValidHost):
+        parts.place(spec(disk=1), "b")
+
+
+def test_a_child_and_a_shared_provider_may_have_one_name(ledger):
+    namesake = Provider(name="pool", inventory={"VGPU": Inventory(1)})
+    ledger.load(replace(rich("h1"), providers=[namesake]), aggregates=[CEPH])
+    ledger.place(spec(disk=60), "a")
+    with pytest.raises(api.NoValidHost):
+        ledger.place(spec(disk=60), "b")
+
+
+def test_a_resize_that_only_adds_a_device_ends_when_the_host_reports_the_device(parts):
+    before = api.Instance(uid("a"), {"VCPU": 1, "MEMORY_MB": GB}, pci_devices=[])
+    parts.agent.report(rich("h1", before))
+    parts.place(spec(**WITH_GPU), "a")
+    parts.agent.report(replace(rich("h1", before), metrics={"load": 1}))
+    assert parts.claims() == {uid("a"): "h1"}
+    parts.agent.report(rich("h1", replace(before, pci_devices=[DeviceUse(**GPU)])))
+    assert parts.claims() == {}
+
+
+def test_a_guess_follows_its_devices_and_ends_with_its_cell_or_its_size(parts):
+    request = spec(2, extra_specs=PINNED, pci_requests=[{"count": 3, "spec": [GPU]}])
+    parts.place(request, "a")
+    bare = api.Instance(uid("a"), {"PCPU": 2, "MEMORY_MB": GB})
+    retagged = [PciPool(**GPU, count=3, numa_node=0, tags={"use": "ml"})]
+    parts.agent.report(replace(rich("h1", bare), numa=CELLS[:1], pci_pools=retagged))
+    assert (held(parts, "a").numa, held(parts, "a").pci_devices[0].numa_node) == (None, 0)
+    with pytest.raises(api.NoValidHost):
+        parts.place(spec(**WITH_GPU), "b")
+    parts.agent.report(rich("h1", replace(bare, numa=[CellUse(cell=0, memory_mb=GB, pinned_cpus="2-3")])))
+    parts.agent.report(rich("h1", replace(bare, resources={"VCPU": 1})))
+    assert held(parts, "a").numa is None
+
+
+def test_audit_sees_a_cpu_pinned_twice_or_not_there(ledger):
+    places = [[CellUse(cell=0, memory_mb=1, pinned_cpus=cpus)] for cpus in ("2", "2,90")]
+    ledger.load(
+        rich("h1", *(api.Instance(uid(number), {}, numa=place) for number, place in enumerate(places)))
+    )
+    assert [each.detail for each in Audit(ledger.store, {}).findings()] == [
+        "holds 1 in numa:cpu90, which it lacks",
+        "holds 2 in numa:cpu2, and has room for 1",
+    ]

@@ -40,9 +40,38 @@ local function replace_instances(node, before, after)
   note_change(node)
 end
 
--- A claim ends when its node reports the instance anew, or at the claimed size.
+local PLACE_FIELDS = {numa = 'numa', pci = 'pci_devices'} -- by the start of a pool's name
+
+local function field_of(pool)
+  return PLACE_FIELDS[string.match(pool, '^(%a+):') or ''] or 'allocations'
+end
+
+local function parts_in(field, parts)
+  local found = {}
+  for pool, amount in pairs(parts or {}) do
+    if field_of(pool) == field then found[pool] = amount end
+  end
+  return found
+end
+
+-- Which of the three fields of its place a report gives for an instance, even as none.
+local function fields_stated(listed)
+  local stated = {numa = listed.numa, pci_devices = listed.pci_devices, allocations = listed.allocations}
+  for _, field in ipairs(listed.none or {}) do stated[field] = true end
+  return stated
+end
+
+-- A claim ends when its node reports the instance anew, or at the claimed size and not just where it was.
 local function confirms(listed, claim, before)
-  return not before[listed.uuid] or same_size(listed.resources, claim.instance.resources)
+  local old = before[listed.uuid]
+  if not old then return true end
+  for field in pairs(fields_stated(listed)) do
+    local place = parts_in(field, listed.parts)
+    if same_size(place, parts_in(field, old.parts)) and not same_size(place, parts_in(field, claim.parts)) then
+      return false
+    end
+  end
+  return same_size(listed.resources, claim.instance.resources)
 end
 
 -- In a Nova cloud, a report has `begun`, and ends the claims that had been written to Placement by then.
@@ -66,10 +95,34 @@ local function settle_claims(node, before, after, begun)
   end
 end
 
-local PLACE_FIELDS = {numa = 'numa', pci = 'pci_devices'} -- by the start of a pool's name; else allocations
+-- The fields of a guess that no longer hold: the instance has another size, or the node has lost the cell.
+local function fields_outdated(guess, listed, report)
+  local outdated, cells = {}, {}
+  for _, cell in ipairs(report.cells) do cells[cell] = true end
+  for pool, amount in pairs(guess.parts or {}) do
+    local cell = string.match(pool, '^numa:(%d+):')
+    if cell and not cells[cell] then outdated.numa = true end
+    if -amount > (listed.resources[pool] or 0) then outdated.allocations = true end
+  end
+  for _, class in ipairs(guess.node and {} or {'VCPU', 'PCPU', 'MEMORY_MB'}) do -- only a claim has a node
+    if listed.resources[class] ~= guess.instance.resources[class] then outdated.numa = true end
+  end
+  return outdated
+end
+
+-- Devices whose pool has been described anew go to the first of their vendor and product, if there is one.
+local function present_pool(pool, report)
+  local kind, like = string.match(pool, '^pci:[^:]*:[^:]*:'), nil
+  for _, name in ipairs(kind and report.pci_pools or {}) do
+    if name == pool then return pool end
+    if not like and string.sub(name, 1, #kind) == kind then like = name end
+  end
+  return like or (not kind and pool)
+end
 
 -- Where a report does not say where an instance is, the claim's guess or the last report stands.
-local function with_guesses(node, packed, before)
+local function with_guesses(report, before)
+  local node, packed = report.node, report.instances
   local guesses = {}
   for uuid, old in pairs(before) do
     if old.parts then guesses[uuid] = {instance = old, parts = old.parts} end
@@ -84,18 +137,13 @@ local function with_guesses(node, packed, before)
   for _, listed in ipairs(instances) do
     local claim, guess = claims[listed.uuid], guesses[listed.uuid]
     if claim and confirms(listed, claim, before) then guess = claim end
-    local said = {}
-    for _, field in ipairs(listed.none or {}) do said[field] = true end
-    for _, field in ipairs({'numa', 'pci_devices', 'allocations'}) do said[field] = said[field] or listed[field] end
-    -- A provider cannot be left with more than the instance has in all.
-    for pool, amount in pairs(guess and guess.parts or {}) do
-      if -amount > (listed.resources[pool] or 0) then said.allocations = true end
-    end
-    for pool, amount in pairs(guess and guess.parts or {}) do
-      local field = PLACE_FIELDS[string.match(pool, '^(%a+):') or ''] or 'allocations'
-      if not said[field] then
+    local stated, outdated = fields_stated(listed), guess and fields_outdated(guess, listed, report)
+    for old_pool, amount in pairs(guess and guess.parts or {}) do
+      local field, pool = field_of(old_pool), present_pool(old_pool, report)
+      if pool and not (stated[field] or outdated[field]) then
         listed.parts = listed.parts or {}
-        listed.parts[pool], listed[field], changed = amount, guess.instance[field], true
+        add_to(listed.parts, pool, amount)
+        listed[field], changed = guess.instance[field], true
       end
     end
   end
@@ -136,7 +184,7 @@ local function write_node(report, agent, up)
   end
   set_fields(node, {host = report.host, uuid = report.uuid, shape = report.shape, agent = agent, up = up})
   local before = listed_on(node)
-  local instances = with_guesses(node, report.instances, before)
+  local instances = with_guesses(report, before)
   if redis.call('HGET', key('instances'), node) ~= instances then
     put('instances', node, instances)
     replace_instances(node, before, by_uuid(instances))
