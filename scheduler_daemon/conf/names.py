@@ -41,6 +41,8 @@ def with_current_name(entry: Entry) -> Entry | None:
 def complaint_about(entry: Entry) -> str | None:
     """Why an entry that names none of our options looks like a mistake; None if it is someone else's."""
     known = known_options()
+    if entry.section == "placement":  # keystoneauth's options, which depend on auth_type
+        return None
     if entry.key in _NOT_OURS or _is_library_alias(entry) or _belongs_to_a_plugin(entry):
         return None
     if near := difflib.get_close_matches(entry.key, _plugin_options(entry.section), n=1, cutoff=0.8):
@@ -51,7 +53,7 @@ def complaint_about(entry: Entry) -> str | None:
             return f"{entry} is ignored; did you mean the section [{near[0]}]?"
         return None
     # Nova keeps many other options in these sections, so only a near miss there is worth a word.
-    shared = entry.section in (DEFAULT, "compute", "pci", "placement")
+    shared = entry.section in (DEFAULT, "compute", "pci")
     places = {key: (section, key) for section, options in known.items() for key in options}
     places |= {old.removeprefix("scheduler_"): new for old, new in _OLD_DEFAULT_NAMES.items()}
     places |= _OLD_DEFAULT_NAMES | {key: (entry.section, key) for key in known[entry.section]}

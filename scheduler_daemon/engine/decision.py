@@ -1,17 +1,21 @@
 """One request's decision. The daemon and `explain` both come here."""
 
+import itertools
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
 
+from scheduler_daemon.engine.batch import Batch, judges_each_host_alone
 from scheduler_daemon.engine.blame import blaming
 from scheduler_daemon.engine.chain import rank_hosts
-from scheduler_daemon.engine.explanation import Explanation, explain, grounds, no_valid_host
+from scheduler_daemon.engine.explanation import Explanation, explain, grounds, no_valid_host, rounded
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.engine.ranking import Ranking
 from scheduler_daemon.engine.shortlist import Funnel, Shortlist
+from scheduler_daemon.filters.base import Filter
 from scheduler_daemon.filters.groups import ServerGroupSpreadFilter
 from scheduler_daemon.fit.assignment import Assigner, by_provider_uuid
 from scheduler_daemon.fit.request import Request
@@ -26,6 +30,7 @@ from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.request import SelectCall
 from scheduler_daemon.model.selection import NumaLimits, Selection
 
+SMALLEST_BATCH = 8
 _WIDEST_SPREAD = 256
 
 
@@ -37,6 +42,7 @@ class Circumstances:
     whereabouts: Whereabouts
     random: np.random.Generator
     refusals: int = 0  # of this request's earlier plans
+    is_contended: bool = False  # this worker has lately lost a host to another
     renewing: Mapping[str, str] = field(default_factory=dict)  # instances whose pending claims stay, by node
     running: Mapping[str, str] = field(default_factory=dict)  # instances that need no claim any more
     only_node: str | None = None
@@ -59,8 +65,8 @@ class Decision:
 
 def decide(policy: Policy, table: FleetTable, call: SelectCall, circumstances: Circumstances) -> Decision:
     """Place every instance of the call, or none. The table is left as it was."""
-    with table.trial(call.instances):
-        return _Planner(policy, table, call, circumstances).run()
+    with table.trial(call.instances), ExitStack() as undo:
+        return _Planner(policy, table, call, circumstances).run(undo)
 
 
 class _Planner:
@@ -89,13 +95,15 @@ class _Planner:
             demand.resources
         )
 
-    def run(self) -> Decision:
+    def run(self, undo: ExitStack) -> Decision:
         decision, hosts = Decision(self._demand.total, attempts=self._given.refusals + 1), None
         placements = [
             Placement(node, self._instance(uuid), renews=True, adds=self._placed[uuid].adds)
             for uuid, node in self._given.renewing.items()
         ]
         for uuid in self._unplaced:
+            if uuid in self._nodes:
+                continue  # placed with the first, in a batch
             truth, hosts = self._rank(uuid, len(self._nodes))
             if self._given.explain and decision.explanation is None:
                 decision.explanation = explain(self._funnel, hosts, truth)
@@ -109,9 +117,15 @@ class _Planner:
                 if self._given.keep_grounds:
                     decision.grounds = dict.fromkeys(self._unplaced, grounds(self._funnel, hosts, None))
                 return decision
-            placements.append(self._place(uuid, hosts))
+            if uuid == self._unplaced[0] and self._suits_a_batch():
+                placements += self._place_batch(hosts, decision, undo)
+                continue
+            self._ranked = Ranking(hosts.rows, hosts.totals(), self._table.name_order)
+            placements.append(self._place(uuid, row := self._pick(self._ranked)))
+            if len(self._call.instances) > 1:
+                self._show_to_the_others(placements[-1])
             if self._given.keep_grounds:
-                decision.grounds[uuid] = grounds(self._funnel, hosts, self._table.row_of[self._nodes[uuid]])
+                decision.grounds[uuid] = grounds(self._funnel, hosts, row)
         decision.selections = self._selections(hosts)
         if self._call.claims and placements:
             version = self._table.aggregates_version
@@ -129,18 +143,41 @@ class _Planner:
             refused=self._given.refused,
         )
 
-    def _place(self, uuid: str, hosts: Shortlist) -> Placement:
+    def _suits_a_batch(self) -> bool:
+        return (
+            len(self._unplaced) >= SMALLEST_BATCH
+            and self._is_plain
+            and not self._given.whereabouts.reported.keys() & self._unplaced
+            and judges_each_host_alone(self._policy, self._request)
+        )
+
+    def _place_batch(self, hosts: Shortlist, decision: Decision, undo: ExitStack) -> list[Placement]:
+        """As many as fit. The table then counts them, for the alternates or for the failure."""
+        batch, placements = Batch(self._policy, self._table, self._request, hosts.rows), []
+        funnel = grounds(self._funnel, hosts, None).funnel
+        for uuid in itertools.takewhile(lambda _: len(batch.rows), self._unplaced):
+            self._request.instance_uuid = uuid
+            placements.append(self._place(uuid, row := self._pick(batch.ranking())))
+            if self._given.keep_grounds:
+                decision.grounds[uuid] = Grounds(funnel, rounded(batch.scores_of(row)))
+            batch.add(row)
+        undo.enter_context(self._table.loaded_with(self._demand.resources, batch.counts))
+        return placements
+
+    def _pick(self, ranking: Ranking) -> int:
         options, refusals = self._policy.settings.filter_scheduler, self._given.refusals
         # Workers that keep losing to each other first break ties at random, then give up a little weight.
         subset = max(options.host_subset_size, min(4 ** min(refusals - 1, 8), _WIDEST_SPREAD))
-        shuffle = options.shuffle_best_same_weighed_hosts or refusals > 0
-        self._ranked = Ranking(hosts.rows, hosts.totals(), self._table.name_order)
-        row = self._ranked.pick(self._given.random, int(subset), shuffle)
+        shuffle = options.shuffle_best_same_weighed_hosts or refusals > 0 or self._given.is_contended
+        return ranking.pick(self._given.random, int(subset), shuffle)
+
+    def _place(self, uuid: str, row: int) -> Placement:
         limits: dict[str, int] = {}
         with blaming() as suspect:
             for suspect.name, step in self._funnel.steps.items():
-                for pool, limit in step.rule.limits(step.fleet, self._request, row).items():
-                    limits[pool] = min(int(limit), limits.get(pool, int(limit)))
+                if type(step.rule).limits is not Filter.limits:
+                    for pool, limit in step.rule.limits(step.fleet, self._request, row).items():
+                        limits[pool] = min(int(limit), limits.get(pool, int(limit)))
         placement = self._placement(row)
         if self._request.needs_both_sizes and self._table.reported_use(row, uuid):
             placement = msgspec.structs.replace(placement, adds=True)
@@ -148,13 +185,14 @@ class _Planner:
         placement.limits.update(limits)
         self._nodes[uuid] = placement.node
         self._note_plugin_limits(row)
-        if len(self._call.instances) > 1:  # the others, and their alternates, must see it
-            self._table.move_claim(
-                uuid, Claim(placement.node, placement.instance, parts=placement.parts, adds=placement.adds)
-            )
-            if self._call.spec.instance_group:
-                self._request.note_member(uuid)
         return placement
+
+    def _show_to_the_others(self, placement: Placement) -> None:
+        uuid = placement.instance.uuid
+        claim = Claim(placement.node, placement.instance, parts=placement.parts, adds=placement.adds)
+        self._table.move_claim(uuid, claim)
+        if self._call.spec.instance_group:
+            self._request.note_member(uuid)
 
     def _placement(self, row: int) -> Placement:
         if self._is_plain:

@@ -98,7 +98,7 @@ def _shortfall(fleet: Fleet, request: Request) -> Column:
     total = np.zeros(len(fleet))
     for name, asked in request.demand.resources.items():
         if name not in table_of(fleet).provided_classes:
-            total += (1 - (fleet.pool(name).limit - fleet.pool(name).used) / asked).clip(0, 1)
+            total += (1 - fleet.pool(name).free / asked).clip(0, 1)
     return total
 
 
@@ -113,4 +113,8 @@ def grounds(funnel: Funnel, hosts: Shortlist, row: int | None) -> Grounds:
     if row is None:
         return Grounds(stages)
     index = hosts.rows.searchsorted(row)
-    return Grounds(stages, {name: round(each.item(index), 4) + 0.0 for name, each in hosts.scores.items()})
+    return Grounds(stages, rounded({name: each.item(index) for name, each in hosts.scores.items()}))
+
+
+def rounded(scores: dict[str, float]) -> dict[str, float]:
+    return {name: round(score, 4) + 0.0 for name, score in scores.items()}  # no negative zero

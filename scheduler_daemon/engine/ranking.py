@@ -19,8 +19,11 @@ class Ranking:
         """One of the `subset` best."""
         if shuffle_ties and len(tied := (self._totals == self._totals.max()).nonzero()[0]) >= subset:
             return int(self._rows[tied[random.integers(len(tied))]])
+        if subset == 1:
+            tied = self._rows.take((self._totals == _nth_highest(self._totals, 1)).nonzero()[0])
+            return int(tied[self._name_order.take(tied).argmin()])
         choices = self.best(subset)
-        return choices[random.integers(len(choices)) if subset > 1 else 0]
+        return choices[random.integers(len(choices))]
 
     def best(self, count: int, without: Collection[int] = (), among: Mask | None = None) -> list[int]:
         """Best first."""

@@ -1,6 +1,5 @@
 """The hosts that are still in the running for one instance."""
 
-import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.engine.blame import blaming
 from scheduler_daemon.engine.per_host import PerHostFilter, PerHostWeigher
+from scheduler_daemon.engine.scaling import scaled, total_of, weighing_of
 from scheduler_daemon.filters.base import Filter, IsolatedFilter
 from scheduler_daemon.fit.request import Request, own_request
 from scheduler_daemon.fit.rule import Rule
@@ -144,10 +144,7 @@ class Shortlist:
         return dict(self._scores)
 
     def totals(self) -> Column:
-        total = np.zeros(len(self))
-        for scores in self._scores.values():
-            total += scores
-        return total
+        return total_of(self._scores.values(), len(self))
 
     def _ask(self, rule: Filter) -> Mask | None:
         if type(rule) is PerHostFilter:
@@ -181,30 +178,18 @@ class Shortlist:
             values, multipliers = weigher.weigh(
                 self.request, self._hosts_in(own_fleet(self.fleet, weigher)), self.totals()
             )
-            scores = values if multipliers is None else _scaled(values, *weigher.bounds, multipliers)
+            scores = values if multipliers is None else scaled(values, *weigher.bounds, multipliers)
             self.add_score(weigher.name, scores)
             return
-        multiplier = weigher.multiplier(self.fleet)
-        if not isinstance(multiplier, float) and np.ndim(multiplier):
-            multiplier = np.asarray(multiplier)[self.rows]
-        elif not multiplier:
+        if (weighing := weighing_of(weigher, self.fleet, self.request, self.rows)) is None:
             return
-        if (column := weigher.weigh(self.fleet, self.request)) is None:
-            return
-        if (values := np.asarray(column)).shape != self._funnel.left.shape:
-            raise TypeError("weigh must return None, or a number for each host")
-        if len(self.rows) < len(values):
-            values = values.take(self.rows)
-        if weigher.minval is not None:
-            values = np.maximum(values, weigher.minval)
-        if weigher.maxval is not None:
-            values = np.minimum(values, weigher.maxval)
+        values, multiplier = weighing
         if type(weigher) is IsolatedWeigher or weigher.name in self._scores:
             self.add_score(
-                weigher.name, _scaled(values.astype(float), weigher.minval, weigher.maxval, multiplier)
+                weigher.name, scaled(values.astype(float), weigher.minval, weigher.maxval, multiplier)
             )
         else:  # a built-in rule's scores need no checking
-            self._scores[weigher.name] = _scaled(values, weigher.minval, weigher.maxval, multiplier)
+            self._scores[weigher.name] = scaled(values, weigher.minval, weigher.maxval, multiplier)
 
 
 def keep_all(hosts: Shortlist, rules: Iterable[Filter]) -> None:
@@ -273,21 +258,3 @@ class _Verdict(Filter):
 
     def passes(self, fleet: Fleet, request: Request) -> Mask:
         return self._mask
-
-
-def _scaled(values: Column, lowest: float | None, highest: float | None, multiplier: Any) -> Column:
-    """From 0 to the multiplier. A host whose value is no number, such as a metric that it lacks, gets 0."""
-    low = values.min() if lowest is None else lowest
-    high = values.max() if highest is None else highest
-    # A NaN or an infinity shows in the ends, unless bounds stand in for both.
-    all_finite = (lowest is None or highest is None) and math.isfinite(low) and math.isfinite(high)
-    if not all_finite and not (known := np.isfinite(values)).all():
-        scaled = np.zeros(len(values))
-        scaled[known] = _scaled(values[known], lowest, highest, 1.0) if known.any() else ()
-        return np.asarray(scaled * multiplier)
-    if high == low:
-        return np.zeros(len(values))
-    shares: Column = (values - float(low) if low else values) / (float(high) - float(low))
-    if isinstance(multiplier, np.ndarray) or multiplier != 1:
-        shares *= multiplier
-    return shares

@@ -91,7 +91,7 @@ class CapacityFilter(Filter):
 
     def _has_room(self, fleet: Fleet, request: Request, name: str, asked: int) -> Mask:
         pool, needed = fleet.pool(name), extra_needed(fleet, request, name, asked)
-        has_room: Mask = pool.used + needed <= pool.limit
+        has_room: Mask = pool.free >= needed
         if not isinstance(needed, int):
             has_room |= needed == 0  # taking nothing more is fine even on a host that is over its limit
         has_room &= pool.takes_in_one_piece(asked)

@@ -144,7 +144,7 @@ class Fleet:
     @_column
     def free_ram_mb(self) -> Column:
         memory = self.pool("MEMORY_MB")
-        return np.asarray(memory.unreserved - memory.used)
+        return self._table.kept.get("free_ram_mb", lambda at: memory.unreserved[at] - memory.used[at])
 
     @_column
     def ram_allocation_ratio(self) -> Column:
@@ -157,10 +157,13 @@ class Fleet:
     @_column
     def free_disk_mb(self) -> Column:
         disk = self.pool("DISK_GB")
-        free = np.minimum(disk.unreserved - disk.reported, self._table.column("disk_available_least"))
-        free -= disk.pending
-        free *= 1024
-        return np.asarray(free)
+        least = self._table.column("disk_available_least")
+        return self._table.kept.get(
+            "free_disk_mb",
+            lambda at: (
+                1024 * (np.minimum(disk.unreserved[at] - disk.reported[at], least[at]) - disk.pending[at])
+            ),
+        )
 
     @_column
     def disk_mb_used(self) -> Column:
@@ -189,7 +192,8 @@ class Fleet:
 
     @_column
     def num_io_ops(self) -> Column:
-        return self._table.column("num_io_ops") + self._table.column("claims")
+        column = self._table.column
+        return self._table.kept.get("num_io_ops", lambda at: column("num_io_ops")[at] + column("claims")[at])
 
     @_column
     def failed_builds(self) -> Column:
@@ -282,6 +286,24 @@ def with_columns_of(view: object, fleet: Fleet) -> Fleet:
 def table_of(fleet: Fleet) -> FleetTable:
     """The shared state behind a view, for built-in rules to read. Plugins are not given this."""
     return fleet._table
+
+
+def free_vcpus(fleet: Fleet) -> Column:
+    if fleet._replaced or isinstance(fleet, _FleetCopy):
+        return np.asarray(fleet.vcpus_total * fleet.cpu_allocation_ratio - fleet.vcpus_used)
+    cpus = fleet.pool("VCPU")
+    return fleet._table.kept.get(
+        ("free_vcpus", fleet._ratio_keys.get("VCPU")),
+        lambda at: cpus.total[at] * cpus.ratio[at] - (cpus.reserved[at] + cpus.used[at]),
+    )
+
+
+def any_host_has(fleet: Fleet, column: str) -> bool:
+    """Whether the table's column is other than 0 anywhere. Booleans are far quicker to count."""
+    if column in fleet._replaced:
+        return bool(fleet._replaced[column].any())
+    values = fleet._table.column(column)
+    return bool(np.count_nonzero(fleet._table.kept.get(("has", column), lambda at: values[at] != 0)))
 
 
 def ratio_keys_of(fleet: Fleet) -> list[tuple[str, str]]:

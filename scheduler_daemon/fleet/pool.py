@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from scheduler_daemon.fleet.distinct import Column, Mask, read_only
+from scheduler_daemon.fleet.distinct import Column, Mask
+from scheduler_daemon.fleet.kept import Formula
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.model.topology import Inventory
 
@@ -44,13 +45,17 @@ class Pool:
         if (key := self._ratio_key) is None:
             return own
         shared = self._table.memberships.map((key, float), lambda member: member.smallest(key, float), float)
-        return read_only(np.where((shared > 0) & (shared <= _MAX_RATIO), shared, own))
+        return self._kept(
+            "ratio", lambda at: np.where((shared[at] > 0) & (shared[at] <= _MAX_RATIO), shared[at], own[at])
+        )
 
     @property
     def limit(self) -> Column:
         """The most that instances may hold."""
         if self._ratio_key:
-            return read_only(np.floor(self.unreserved * self.ratio).astype(np.int64))
+            return self._kept(
+                "limit", lambda at: np.floor(self.unreserved[at] * self.ratio[at]).astype(np.int64)
+            )
         name = self._name
         return self._table.inventories.map(
             (name, "limit"), lambda each: each.get(name, _NONE).limit, np.int64
@@ -67,6 +72,14 @@ class Pool:
     @property
     def used(self) -> Column:
         return self._table.used(self._name)
+
+    @property
+    def free(self) -> Column:
+        """The limit less what is used; below 0 on a node that holds too much."""
+        return self._kept("free", lambda at: self.limit[at] - self.used[at])
+
+    def _kept(self, what: str, formula: Formula) -> Column:
+        return self._table.kept.get((self._name, self._ratio_key, what), formula)
 
     def takes_in_one_piece(self, amount: int) -> Mask:
         """Whether `amount` respects each node's min_unit, max_unit and step_size."""

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from scheduler_daemon.fleet.aggregates import Membership
 from scheduler_daemon.fleet.distinct import Column, Distinct, Rows, read_only
+from scheduler_daemon.fleet.kept import KeptColumns
 from scheduler_daemon.fleet.tags import Tag, TagIndex
 from scheduler_daemon.fleet.verdicts import Verdicts
 from scheduler_daemon.model.layout import SHARED, Layout, holdings, is_part
@@ -82,6 +83,7 @@ class FleetTable:
         self.layouts: Distinct[Layout] = Distinct()
         self.shared_use: Counter[str] = Counter()
         self.verdicts = Verdicts()
+        self.kept = KeptColumns()
         self._provided_classes: frozenset[str] | None = None
         self._revisions = itertools.count(1)
         self._room = 0
@@ -282,13 +284,16 @@ class FleetTable:
                 if pool.startswith(SHARED):
                     self.shared_use[pool] += sign * amounts[pool]
         record.parts = parts or _NO_PARTS
-        free = (max(pool.count - parts.get(name, 0), 0) for name, pool in self.layouts[row].pci_pools.items())
-        self._columns["free_pci_devices"][row] = sum(free)
+        pools = self.layouts[row].pci_pools
+        free = pools and sum(max(pool.count - parts.get(name, 0), 0) for name, pool in pools.items())
+        self._columns["free_pci_devices"][row] = free or 0
         self._columns["revision"][row] = next(self._revisions)
+        self.kept.note_change(row)
 
     def mark_down(self, name: str) -> None:
         if name in self.row_of:
             self._columns["up"][self.row_of[name]] = False
+            self.kept.note_change(self.row_of[name])
 
     def put_claim(self, uuid: str, claim: Claim | None) -> None:
         """Record a claim, or its end. The node's totals come with its state."""
@@ -308,6 +313,7 @@ class FleetTable:
             self.aggregates[uuid] = aggregate
         self._memberships = self._aggregate_keys = self._provided_classes = None
         self.verdicts.forget()
+        self.kept.forget()
 
     def remove_node(self, name: str) -> None:
         if (row := self.row_of.pop(name, None)) is None:
@@ -365,10 +371,12 @@ class FleetTable:
                     self._array(arrays, pool, 0)[: len(self)] += sign * amount * counts
 
         add(1)
+        kept, self.kept = self.kept, KeptColumns()
         try:
             yield
         finally:
             add(-1)
+            self.kept = kept
 
     def count_reported(self, row: int, held: Mapping[str, int], sign: int) -> None:
         """Add an instance's holdings to a node's reported totals, or with a sign of -1 take them out."""
@@ -413,6 +421,7 @@ class FleetTable:
         self._memberships = self._name_order = None
         self._texts.clear()
         self._views.clear()
+        self.kept.forget()
 
     def _array_families(self) -> list[tuple[dict[str, Column], float]]:
         return [

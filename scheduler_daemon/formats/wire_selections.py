@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from scheduler_daemon.formats.nova_objects import unwrap, wrap_changed
+from scheduler_daemon.formats.nova_objects import DATA, unwrap, wrap_changed
 from scheduler_daemon.model.selection import NumaLimits, Selection
 
 PLACEMENT_VERSION = "1.36"  # at which a conductor replays an allocation_request
@@ -15,7 +15,11 @@ LIMIT_NAMES = ("vcpu", "memory_mb", "disk_gb")
 
 def reply_data(selections: Sequence[Sequence[Selection]], *, as_objects: bool) -> list[Any]:
     if as_objects:
-        return [[_selection_object(selection) for selection in choices] for choices in selections]
+        distinct = {
+            id(each): each for choices in selections for each in choices
+        }  # a batch shares its alternates
+        objects = {key: _selection_object(each) for key, each in distinct.items()}
+        return [[objects[id(each)] for each in choices] for choices in selections]
     primaries = (choices[0] for choices in selections)
     return [{"host": each.host, "nodename": each.node, "limits": _older_limits(each)} for each in primaries]
 
@@ -65,28 +69,29 @@ def _selection_object(selection: Selection) -> dict[str, Any]:
 
 
 def parse_reply(reply: Any) -> list[list[Selection]]:
-    return [[_selection(data) for data in choices] for choices in unwrap(reply, ("selections",))]
+    return [[_selection(each[DATA]) for each in choices] for choices in reply]
 
 
 def _selection(data: dict[str, Any]) -> Selection:
-    allocation = json.loads(data.get("allocation_request", "null"))
+    allocation = msgspec.json.decode(data.get("allocation_request") or "null")
+    limits = (data.get("limits") or {}).get(DATA, {})
     resources: dict[str, int] = {}
     for provider in allocation["allocations"].values() if allocation else ():
         for name, amount in provider["resources"].items():
             resources[name] = resources.get(name, 0) + amount
     is_plain = not allocation or allocation.get("mappings") in (None, {"": [data["compute_node_uuid"]]})
-    numa_limits = data.get("limits", {}).get("numa_topology")
+    numa_limits = limits.get("numa_topology")
     return Selection(
         allocations={}
         if is_plain
         else {uuid: each["resources"] for uuid, each in allocation["allocations"].items()},
         mappings={} if is_plain else allocation["mappings"],
-        numa_limits=numa_limits and msgspec.convert(numa_limits, NumaLimits),
+        numa_limits=numa_limits and msgspec.convert(unwrap(numa_limits, ("limits",)), NumaLimits),
         host=data["service_host"],
         node=data["nodename"],
         node_uuid=data["compute_node_uuid"],
         cell=data["cell_uuid"],
         availability_zone=data.get("availability_zone"),
         resources=resources if allocation else None,
-        limits={name: limit for name, limit in data.get("limits", {}).items() if name in LIMIT_NAMES},
+        limits={name: limits[name] for name in LIMIT_NAMES if limits.get(name) is not None},
     )

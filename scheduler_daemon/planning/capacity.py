@@ -98,7 +98,7 @@ class _Filler:
     def _free(self) -> dict[str, Column]:
         fleet = Fleet(self._table, self._policy.ratio_keys)
         names = dict.fromkeys(["VCPU", "MEMORY_MB", *self._demand.resources])
-        return {name: np.maximum(fleet.pool(name).limit - fleet.pool(name).used, 0) for name in names}
+        return {name: np.maximum(fleet.pool(name).free, 0) for name in names}
 
     def _all_at_once(self) -> Column:
         """A built-in rule judges each host alone, and never relents as it fills, so all can be bisected."""

@@ -27,6 +27,7 @@ from scheduler_daemon.store.feed import FeedReader, StoreOnHold
 from scheduler_daemon.store.mirror import Mirror
 
 _LOOK_AT_REDIS_SECONDS = 0.2
+_CONTENDED_SECONDS = 1.0  # for this long after a lost race, ties are broken at random and not by name
 
 
 class _Stopwatch:
@@ -52,6 +53,7 @@ class Claimer:
         self.reader = FeedReader(store, Mirror)
         self._random = np.random.default_rng()
         self._policy: Policy | None = None
+        self._contended_until = 0.0
         self._outage: SchedulerUnavailable | None = None
 
     @property
@@ -94,7 +96,13 @@ class Claimer:
                     on_current()
                     recording = policy.settings.store.history_size > 0
                     given = Circumstances(
-                        context, found, self._random, next(refusals), keep_grounds=recording, refused=refused
+                        context,
+                        found,
+                        self._random,
+                        next(refusals),
+                        is_contended=time.monotonic() < self._contended_until,
+                        keep_grounds=recording,
+                        refused=refused,
                     )
                     if node_uuid:
                         given = self._on_one_node(policy, call, node_uuid, given)
@@ -108,6 +116,7 @@ class Claimer:
                     return decision
             except ClaimRefused:
                 self._tally.add("claim_conflicts")
+                self._contended_until = time.monotonic() + _CONTENDED_SECONDS
                 raise
             finally:
                 self._tally.observe(clock.seconds)

@@ -1,17 +1,19 @@
 """The connection to Redis, and the scripts that run there."""
 
+import hashlib
+import os
 import re
-import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import resources
+from itertools import chain
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 import redis
-from redis.commands.core import Script
+from redis.exceptions import NoScriptError
 from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
 
 from scheduler_daemon.conf import settings as options
@@ -28,6 +30,7 @@ class Identity(msgspec.Struct):
     """What a client remembers of the store, so that it can tell the store what it has forgotten."""
 
     id: str
+    mark: str
     revision: float
     agents: bool
     aggregates: bool
@@ -38,7 +41,6 @@ class Store:
         self.settings = settings
         self.redis = new_client(settings.store)
         self.address = address_of(settings.store)
-        self._scripts: dict[str, Script] = {}
         self._known: Identity | None = None
 
     def key(self, name: str) -> str:
@@ -49,7 +51,7 @@ class Store:
         settings = self.settings
         call = {
             "prefix": settings.store.key_prefix,
-            "token": secrets.token_hex(8),
+            "token": os.urandom(8).hex(),
             "feed_length": str(settings.store.feed_length),
             "recovery_time": round(settings.store.recovery_time * 1000),
             "down_time": round(settings.general.service_down_time * 1000),
@@ -57,11 +59,23 @@ class Store:
             "known": self._known,
             **arguments,
         }
-        if script not in self._scripts:
-            self._scripts[script] = self.redis.register_script(_source(script))
         packed = msgspec.json.encode({name: value for name, value in call.items() if value is not None})
+        return self._evaluate(script, packed)
+
+    def pulse(self, beats: Iterable[tuple[str, int, str]]) -> bool:
+        """Nodes' names, numbers and digests. False if any needs a whole heartbeat."""
+        mark = self._known.mark if self._known else ""
+        return bool(
+            self._evaluate("pulse", self.settings.store.key_prefix, mark, *chain.from_iterable(beats))
+        )
+
+    def _evaluate(self, script: str, *arguments: Any) -> Any:
         with self.reaching():
-            return self._scripts[script](args=[packed])
+            try:
+                return self.redis.evalsha(_digest(script), 0, *arguments)
+            except NoScriptError:
+                self.redis.script_load(_source(script))
+                return self.redis.evalsha(_digest(script), 0, *arguments)
 
     def run_and_remember(self, script: str, **arguments: Any) -> list[Any]:
         """For the scripts whose reply starts with the store's identity."""
@@ -115,7 +129,13 @@ class Store:
 
 
 @cache
+def _digest(script: str) -> str:
+    return hashlib.sha1(_source(script).encode(), usedforsecurity=False).hexdigest()
+
+
+@cache
 def _source(script: str) -> str:
     parts = ["common", "ledger", *(["nodes"] if script in _NEEDS_NODES else []), script]
+    parts = [script] if script == "pulse" else parts
     folder = resources.files(__package__) / "lua"
     return "\n".join((folder / f"{part}.lua").read_text(encoding="utf-8") for part in parts)

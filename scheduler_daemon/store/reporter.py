@@ -137,6 +137,10 @@ class Reporter:
 
     def _beat(self, names: list[str]) -> list[str]:
         names = [name for name in names if self._tenures[name].report and not self._tenures[name].taken_over]
+        if self._store.pulse(
+            (name, self._tenures[name].number, self._tenures[name].digest) for name in names
+        ):
+            return []
         (answers,) = self._store.run_and_remember("heartbeat", beats=[self._message(name) for name in names])
         for name, answer in zip(names, answers, strict=True):
             self._tenures[name].taken_over = answer == b"taken over"

@@ -6,7 +6,7 @@ from scheduler_daemon.conf.pairs import parse_pairs
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column
-from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.fleet.fleet import Fleet, any_host_has, table_of
 from scheduler_daemon.weights.base import TunableWeigher, Weigher
 
 
@@ -38,7 +38,7 @@ class BuildFailureWeigher(TunableWeigher):
         return -super().multiplier(fleet)
 
     def weigh(self, fleet: Fleet, request: Request) -> Column | None:
-        if not np.count_nonzero(fleet.failed_builds):
+        if not any_host_has(fleet, "failed_builds"):
             return None
         if not (expiry := self.options.build_failure_expiry):
             return fleet.failed_builds

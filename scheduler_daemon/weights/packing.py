@@ -55,8 +55,7 @@ class PackingWeigher(TunableWeigher):
 def _share_left(fleet: Fleet, request: Request, resource_class: str) -> Column:
     """The share of each host's limit that would be free with the instance on it."""
     pool, asked = fleet.pool(resource_class), request.demand.resources[resource_class]
-    limit = pool.limit
-    left = limit - pool.used - asked
+    limit, left = pool.limit, pool.free - asked
     for row, held in request.held_already(resource_class).items():
         left[row] += min(held, asked)
     return np.asarray(left / np.maximum(limit, 1))

@@ -6,7 +6,7 @@ import numpy as np
 
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column
-from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.fleet import Fleet, any_host_has, free_vcpus
 from scheduler_daemon.weights.base import TunableWeigher
 
 
@@ -39,7 +39,7 @@ class CPUWeigher(_FreeWeigher):
     multiplier_option = "cpu_weight_multiplier"
 
     def free(self, fleet: Fleet) -> Column:
-        return np.asarray(fleet.vcpus_total * fleet.cpu_allocation_ratio - fleet.vcpus_used)
+        return free_vcpus(fleet)
 
     def when_empty(self, fleet: Fleet) -> Column:
         return np.asarray(fleet.vcpus_total * fleet.cpu_allocation_ratio - fleet.pool("VCPU").reserved)
@@ -61,7 +61,7 @@ class PCIWeigher(TunableWeigher):
     multiplier_option = "pci_weight_multiplier"
 
     def weigh(self, fleet: Fleet, request: Request) -> Column | None:
-        return -np.minimum(fleet.free_pci_devices, 99) if np.count_nonzero(fleet.free_pci_devices) else None
+        return -np.minimum(fleet.free_pci_devices, 99) if any_host_has(fleet, "free_pci_devices") else None
 
 
 class RAMStackWeigher(TunableWeigher):

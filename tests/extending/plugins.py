@@ -52,7 +52,7 @@ def spoil(thing, depth=6):
 def spoil_fleet(fleet):
     for name in ("VCPU", "MEMORY_MB"):
         pool = fleet.pool(name)
-        for column in ("total", "reserved", "ratio", "limit", "reported", "pending", "used"):
+        for column in ("total", "reserved", "ratio", "limit", "reported", "pending", "used", "free"):
             spoil(getattr(pool, column))
         spoil(pool.takes_in_one_piece(2))
         pool.limit = np.full(len(fleet), 10**9)

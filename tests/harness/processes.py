@@ -15,13 +15,13 @@ import psutil
 _ports_given = set()
 
 
-def wait_for(condition, what="a condition", seconds=30):
+def wait_for(condition, what="a condition", seconds=30, pause=0.02):
     """The first true value of `condition`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 

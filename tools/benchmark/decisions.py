@@ -50,11 +50,11 @@ def _plain(spec):
     return spec
 
 
-def measure(options):
+def measure(hosts):
     spread, dense = _policy("spread"), _policy("dense")
     for title, fleet, policy, change in (
-        ("dense.conf", workload.fleet(options.hosts), dense, _plain),
-        ("A pinned two-cell request", workload.numa_fleet(options.hosts), spread, _pinned),
+        ("dense.conf", workload.fleet(hosts), dense, _plain),
+        ("A pinned two-cell request", workload.numa_fleet(hosts), spread, _pinned),
     ):
         decider = _Decider(fleet)
         first = decider.milliseconds(policy, change, 1)
@@ -66,7 +66,7 @@ def measure(options):
             f"{statistics.median(own for _, own in turns):.2f} ms; the first of its shape took {first:.0f} ms"
         )
         row(
-            f"{title} against a plain decision, {options.hosts:,} hosts",
+            f"{title} against a plain decision, {hosts:,} hosts",
             [own / plain for plain, own in turns],
             ".2f",
             detail,

@@ -1,6 +1,8 @@
 """The floor: a stock oslo.messaging server that returns a fixed reply and sends the daemon's notifications.
 
-usage: python -m tools.benchmark.floor CONFIG_FILE
+usage: python -m tools.benchmark.floor CONFIG_FILE stock|batched
+
+`stock` sends them as Nova does, inside the call. `batched` borrows the daemon's own sender.
 """
 
 import random
@@ -29,12 +31,13 @@ class FixedReply:
         self._reply = reply_data(selections, as_objects=True)
         self._context, (spec, _) = api.Context(), workload.request(rng)
         publishers = notifications.publishers(config, transport.notification_transport(config))
+        self._events = [
+            notifications.Event("start", self._context, spec),
+            notifications.Event("end", self._context, spec, selections=selections),
+        ]
         self._messages = [
             (notifier, f"scheduler.select_destinations.{event.phase}", payload_of(event))
-            for event in (
-                notifications.Event("start", self._context, spec),
-                notifications.Event("end", self._context, spec, selections=selections),
-            )
+            for event in self._events
             for notifier, payload_of in publishers
         ]
 
@@ -44,14 +47,26 @@ class FixedReply:
         return self._reply
 
 
-def main(config_file):
+class BatchedReply(FixedReply):
+    def __init__(self, config):
+        super().__init__(config)
+        self._sender = notifications.Notifications(config)
+
+    def select_destinations(self, context, **args):
+        for event in self._events:
+            self._sender.send(event)
+        return self._reply
+
+
+def main(config_file, kind):
     config = api.Config([config_file])
     target = oslo_messaging.Target(topic=transport.TOPIC, server="floor")
-    server = oslo_messaging.get_rpc_server(transport.rpc_transport(config), target, [FixedReply(config)])
+    endpoint = {"stock": FixedReply, "batched": BatchedReply}[kind](config)
+    server = oslo_messaging.get_rpc_server(transport.rpc_transport(config), target, [endpoint])
     server.start()
     print("Ready:", flush=True)
     signal.pause()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -85,7 +85,8 @@ local function identity()
   local curated = aggregates or redis.call('EXISTS', key('curated')) > 0
   local agents = redis.call('EXISTS', key('beats')) > 0
   local revision = curated and meta_number('revision') or 0
-  return cjson.encode({id = meta.id or '', revision = revision, agents = agents, aggregates = aggregates})
+  local mark = (meta.format or '') .. ':' .. (meta.id or '') .. ':' .. (meta.revision or '') -- for pulse.lua
+  return cjson.encode({id = meta.id or '', mark = mark, revision = revision, agents = agents, aggregates = aggregates})
 end
 
 if call.known and not call.read_only then

@@ -1,0 +1,90 @@
+"""What the engine keeps from one decision for the next must change no decision."""
+
+import random
+
+import numpy as np
+import pytest
+
+from scheduler_daemon import api
+from scheduler_daemon.engine import decision
+from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.fleet.offline import OfflineFleet
+from scheduler_daemon.model.ledger import Claim, NodeState
+from tests.builders import GB, fleet, instance, node, spec, uid
+
+POLICIES = [
+    {},
+    {"ram_weight_multiplier": -1, "cpu_weight_multiplier": -2, "num_instances_weight_multiplier": 1},
+    {
+        "enabled_filters": "IoOpsFilter,AggregateCoreFilter,NumInstancesFilter,DiskFilter",
+        "max_io_ops_per_host": 3,
+    },
+    {"weigh_by_share": True, "io_ops_weight_multiplier": 0, "host_subset_size": 3},
+    {"weight_classes": "RAMWeigher", "shuffle_best_same_weighed_hosts": True},
+    {"enabled_filters": "ExactCoreFilter,TypeAffinityFilter"},
+]
+
+
+def random_node(rng, number):
+    running = [instance((number, each), rng.randint(1, 3)) for each in range(rng.randrange(3))]
+    sizes = {"vcpus": rng.choice([2, 8, 16]), "ram": rng.choice([4, 16]) * GB}
+    return node(f"h{number}", *running, **sizes, failed_builds=int(rng.random() < 0.1), cell=uid(number % 2))
+
+
+def world(seed):
+    rng = random.Random(seed)
+    metadata = {"availability_zone": "z", "cpu_allocation_ratio": "2", "ram_weight_multiplier": "3"}
+    zone = api.Aggregate(name="z", hosts=[f"h{number}" for number in range(0, 30, 3)], metadata=metadata)
+    policy = Policy(api.Config(overrides={"filter_scheduler": POLICIES[seed % len(POLICIES)]}).settings)
+    return (
+        rng,
+        policy,
+        OfflineFleet(fleet(*(random_node(rng, number) for number in range(30)), aggregates=[zone])),
+    )
+
+
+def outcome(policy, offline, call):
+    given = decision.Circumstances(api.Context(), offline.locate([], None), np.random.default_rng(0))
+    result = decision.decide(policy, offline.table, call, given)
+    return result.selections, result.plan, str(result.failure)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_batch_is_placed_as_it_would_be_one_instance_at_a_time(seed, monkeypatch):
+    rng, policy, offline = world(seed)
+    batches = []
+    monkeypatch.setattr(
+        decision, "Batch", lambda *given, real=decision.Batch: batches.append(1) or real(*given)
+    )
+    for count in (9, 40, 400):
+        request = spec(2, rng.choice([1, 2]) * GB, 5, availability_zone=rng.choice([None, "z"]))
+        call = api.SelectCall(request, [uid(number) for number in range(count)])
+        monkeypatch.setattr(decision, "SMALLEST_BATCH", 2)
+        together = outcome(policy, offline, call)
+        monkeypatch.setattr(decision, "SMALLEST_BATCH", 10**6)
+        assert together == outcome(policy, offline, call)
+    assert batches or "Exact" in str(policy.settings.filter_scheduler.enabled_filters)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_kept_columns_follow_every_kind_of_change(seed):
+    rng, policy, offline = world(seed)
+    table = offline.table
+
+    def report(name):
+        table.put_node(name, random_node(rng, int(name[1:])).packed_facts())
+        table.put_state(
+            name, NodeState(reported={"VCPU": rng.randrange(9), "MEMORY_MB": rng.randrange(5) * GB})
+        )
+
+    def claim(name):
+        table.move_claim(uid(rng.random()), Claim(name, instance("claimed", 2)))
+
+    for _ in range(150):
+        for _ in range(rng.choice([1, 1, 6])):
+            rng.choice([report, report, claim, claim, table.remove_node])(f"h{rng.randrange(30)}")
+        call = api.SelectCall(spec(rng.randint(1, 3)), [uid("new")])
+        remembered = outcome(policy, offline, call)
+        kept, table.kept = table.kept, type(table.kept)()
+        assert remembered == outcome(policy, offline, call)
+        table.kept = kept

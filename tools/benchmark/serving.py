@@ -1,0 +1,152 @@
+"""A daemon on a live fleet, in turns with the floors."""
+
+import json
+import signal
+import statistics
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from scheduler_daemon import api
+from scheduler_daemon.store.connection import Store
+from tools.benchmark.bench import cpu_seconds
+from tools.benchmark.report import row, spread
+
+_WARM_UP_CALLS = 200
+_BATCH = 1000
+_HEARTBEATS = 20_000
+
+
+@dataclass
+class Served:
+    start_up_seconds: float
+    milliseconds: dict[str, float]  # the median with one caller, by side
+
+
+def measure(bench, hosts, *, in_depth):
+    def fill(cloud):
+        return bench.start_module(cloud.cleanup, "hosts", cloud.deployment.config_file, hosts)
+
+    with bench.cloud(fill) as cloud:
+        milliseconds = _calls(bench, cloud, f"{hosts:,} hosts")
+        row(
+            f"A worker's memory, {hosts:,} hosts, MB",
+            [cloud.worker_megabytes],
+            ".0f",
+            f"ready in {cloud.start_up_seconds:.1f} s",
+        )
+        if in_depth:
+            _failures(bench, cloud)
+            _batches(bench, cloud)
+        _heartbeats(cloud, hosts)
+        return Served(cloud.start_up_seconds, milliseconds)
+
+
+def _calls(bench, cloud, size):
+    options, sides = bench.options, {**bench.floors, "daemon": cloud.side}
+    busy, alone = ({name: [] for name in sides} for _ in range(2))
+    for side in sides.values():
+        bench.measure(side, bench.requests(_WARM_UP_CALLS), options.callers)
+    for turn in range(options.repeats):
+        for name in list(sides)[:: -1 if turn % 2 else 1]:
+            busy[name].append(
+                bench.measure(sides[name], bench.requests(options.calls), options.callers, cloud.processes)
+            )
+            alone[name].append(
+                bench.measure(sides[name], bench.requests(options.calls // 3 + 1), 1).milliseconds
+            )
+    rates = {name: [turn.rate for turn in turns] for name, turns in busy.items()}
+    for floor in bench.floors:
+        detail = f"{spread(rates['daemon'], '.0f')} against {spread(rates[floor], '.0f')}"
+        row(
+            f"Calls a second against the {floor} floor, {size}",
+            np.divide(rates["daemon"], rates[floor]),
+            ".0%",
+            detail,
+        )
+    cpu = {
+        name: statistics.median(turn.cpu[name] for turn in busy["daemon"]) for name in busy["daemon"][0].cpu
+    }
+    idle = statistics.median(turn.cpu["Redis"] * turn.rate for turn in busy["stock"]) / statistics.median(
+        rates["daemon"]
+    )
+    detail = (
+        f"the broker {cpu['broker']:.2f}; Redis {cpu['Redis'] - idle:.2f}, besides the hosts' own traffic"
+    )
+    row(
+        f"A worker's CPU time for a call, {size}, ms",
+        [turn.cpu["worker"] for turn in busy["daemon"]],
+        ".2f",
+        detail,
+    )
+    medians, slowest = (
+        {name: np.percentile(turns, share) for name, turns in alone.items()} for share in (50, 99)
+    )
+    detail = "; ".join(f"{name} {slowest[name]:.1f} ms, median {medians[name]:.1f}" for name in sides)
+    ratios = np.percentile(alone["daemon"], 99, axis=1) / np.percentile(alone["stock"], 99, axis=1)
+    row(f"99th-percentile latency against the stock floor's, one caller, {size}", ratios, ".2f", detail)
+    return medians
+
+
+def _median_call(bench, cloud, requests, **options):
+    return statistics.median(bench.measure(cloud.side, requests, 1, **options).milliseconds)
+
+
+def _failures(bench, cloud):
+    huge, ratios = api.Flavor(vcpus=4, memory_mb=2**30), []
+    for _ in range(bench.options.repeats):
+        hopeless = [(replace(spec, flavor=huge), uuids) for spec, uuids in bench.requests(50)]
+        ratios.append(
+            _median_call(bench, cloud, hopeless, failing=True)
+            / _median_call(bench, cloud, bench.requests(50))
+        )
+    row("Failing with an explanation against succeeding", ratios, ".2f")
+
+
+def _batches(bench, cloud):
+    ratios, times = [], []
+    cloud.redis.client.slowlog_reset()
+    for _ in range(bench.options.repeats):
+        requests = bench.requests(_BATCH)
+        spec, uuids = replace(requests[0][0], instance_group=None), [uuid for _, (uuid,) in requests]
+        times.append(_median_call(bench, cloud, [(spec, uuids)]))
+        cloud.side.client.release(uuids)
+        ratios.append(times[-1] / sum(bench.measure(cloud.side, bench.requests(100), 1).milliseconds))
+    row(
+        f"One request for {_BATCH:,} instances against 100 single calls",
+        ratios,
+        ".2f",
+        f"{spread(times, '.0f')} ms",
+    )
+    with api.Reporter(cloud.config) as reporter:
+        instances = [api.Instance(uuid, {"VCPU": 1, "MEMORY_MB": 512}) for uuid in uuids]
+        reporter.report(
+            api.Node(host="crowded", inventory={"VCPU": api.Inventory(_BATCH)}, instances=instances)
+        )
+        reporter.remove("crowded")
+    longest = max((entry["duration"] for entry in cloud.redis.client.slowlog_get(128)), default=0)
+    row(
+        f"The longest script, with claims, releases and a report of {_BATCH:,} instances, ms",
+        [longest / 1000],
+        ".0f",
+    )
+
+
+def _heartbeats(cloud, hosts):
+    """One call for each, as from agents of their own. The benchmark's agents send theirs in batches."""
+    cloud.agents.signal(signal.SIGSTOP)
+    interval, shares = cloud.config.settings.general.report_interval, []
+    with closing(Store(cloud.config.settings)) as store:
+        store.run_and_remember("catch_up", read_only=True)
+        agents = ((name, json.loads(packed)) for name, packed in store.scan("agents").items())
+        beats = [(name, each["number"], each["digest"]) for name, each in agents if "digest" in each]
+        for first in range(0, _HEARTBEATS, _HEARTBEATS // 4):
+            before = cpu_seconds(cloud.processes["Redis"])
+            for number in range(first, first + _HEARTBEATS // 4):
+                assert store.pulse([beats[number % len(beats)]])
+            shares.append(
+                (cpu_seconds(cloud.processes["Redis"]) - before) / (_HEARTBEATS // 4) * hosts / interval
+            )
+    row(f"Redis's share of a core for heartbeats, {hosts:,} hosts", shares, ".2f")
