@@ -7,6 +7,7 @@ from scheduler_daemon.cli.live import ratio_keys
 from scheduler_daemon.cli.output import counted, say
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
+from scheduler_daemon.openstack.extra import require_extra
 from scheduler_daemon.store.audit import Audit, Finding
 from scheduler_daemon.store.connection import Store
 
@@ -26,11 +27,20 @@ def _audit(arguments: argparse.Namespace, config: Config) -> int:
             audit.repair()
             before, findings = findings, audit.findings()
             repaired = sorted({each for each in before if each.repairable} - {*findings})
+        if config.settings.placement.auth_type:
+            findings += _compare_with_nova(config)
     if arguments.format == "json":
         output.print_json({"findings": findings, "repaired": repaired})
     else:
         _print(findings, repaired)
     return 1 if findings else 0
+
+
+def _compare_with_nova(config: Config) -> list[Finding]:
+    require_extra()
+    from scheduler_daemon.openstack.comparison import compare
+
+    return compare(config)
 
 
 def _print(findings: list[Finding], repaired: list[Finding]) -> None:

@@ -185,6 +185,19 @@ class Placement(Struct, frozen=True):
     ] = ""
 
 
+class NovaSync(Struct, frozen=True):
+    placement_interval: Annotated[
+        Seconds, _help("Seconds between looks at Placement's list of providers, for changes made by others.")
+    ] = 5
+    placement_threads: Annotated[Positive, _help("The most nodes to read from Placement at once.")] = 4
+    sweep_interval: Annotated[
+        Seconds, _help("Seconds in which every node is read again, though nothing says that it changed.")
+    ] = 600
+    lease_time: Annotated[
+        Seconds, _help("Seconds after a sync dies until a copy that stands by takes over.")
+    ] = 10
+
+
 class Notifications(Struct, frozen=True):
     notification_format: Annotated[
         Literal["unversioned", "versioned", "both"], _help("Which of Nova's payloads to send.")
@@ -281,6 +294,7 @@ class Settings(Struct, frozen=True):
     compute: Compute = field(default_factory=Compute)
     pci: Pci = field(default_factory=Pci)
     placement: Placement = field(default_factory=Placement)
+    nova_sync: NovaSync = field(default_factory=NovaSync)
     notifications: Notifications = field(default_factory=Notifications)
     store: Store = field(default_factory=Store)
     monitoring: Monitoring = field(default_factory=Monitoring)

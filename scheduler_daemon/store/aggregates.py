@@ -1,6 +1,6 @@
 """Reading and writing aggregates."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import msgspec
 
@@ -34,6 +34,14 @@ def delete_aggregates(store: Store, aggregates: Iterable[Aggregate], once: str |
     store.run(
         "aggregates", aggregates=[{"uuid": each.uuid, "name": each.name} for each in aggregates], once=once
     )
+
+
+def replace_aggregates(store: Store, aggregates: Collection[Aggregate], leader: str) -> bool:
+    """Leave these and no others. Returns false, and changes nothing, unless `leader` has the sync's lease."""
+    kept = {each.uuid for each in aggregates}
+    stored = store.scan("aggregate_names")
+    gone = [{"uuid": uuid, "name": name.decode()} for uuid, name in stored.items() if uuid not in kept]
+    return bool(store.run("aggregates", aggregates=[*gone, *map(_packed, aggregates)], leader=leader))
 
 
 def edit_aggregates(store: Store, edit: Callable[[dict[str, Aggregate]], list[Aggregate]]) -> list[Aggregate]:

@@ -23,7 +23,7 @@ from scheduler_daemon.store.client import address_of, new_client
 
 FORMAT = 1  # as in common.lua
 
-_NEEDS_NODES = {"register", "report", "heartbeat", "load", "host", "repair"}
+_NEEDS_NODES = {"register", "report", "heartbeat", "load", "host", "repair", "sync"}
 
 
 class Identity(msgspec.Struct):

@@ -42,7 +42,7 @@ def systemd(deployment):
     notify.close()
 
 
-@pytest.mark.parametrize("name", ["scheduler-daemon", "scheduler-agent"])
+@pytest.mark.parametrize("name", ["scheduler-daemon", "scheduler-agent", "scheduler-nova-sync"])
 def test_systemd_accepts_the_unit_and_finds_it_hardened(name, tmp_path):
     analyze, unit = started(find_program, "systemd-analyze"), tmp_path / f"{name}.service"
     text = (ROOT / "etc/systemd" / unit.name).read_text()

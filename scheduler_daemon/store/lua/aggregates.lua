@@ -2,6 +2,10 @@
 
 local ONCE_SECONDS = 24 * 60 * 60
 
+if call.leader and redis.call('GET', key('sync_leader')) ~= call.leader then
+  return 0 -- a sync that has lost its lease
+end
+
 if call.once and not redis.call('SET', key_for('applied', call.once), 1, 'NX', 'EX', ONCE_SECONDS) then
   return 0
 end

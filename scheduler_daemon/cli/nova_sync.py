@@ -1,0 +1,43 @@
+"""The command `scheduler-nova-sync`."""
+
+import argparse
+import logging
+import signal
+
+from scheduler_daemon.cli import command
+from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.text import printable
+from scheduler_daemon.openstack.extra import require_extra
+from scheduler_daemon.service.systemd import Systemd
+
+LOG = logging.getLogger(__name__)
+
+NAME = "scheduler-nova-sync"
+
+
+def main(argv: list[str] | None = None) -> int:
+    description = "Mirror a Nova cloud for the scheduler until SIGTERM. A second copy stands by."
+    parser = command.new_parser(
+        NAME, description, f"{NAME} --config-file /etc/nova/nova.conf", command.config_options()
+    )
+    arguments = parser.parse_args(argv)
+    return command.exit_status(NAME, lambda: _mirror(arguments))
+
+
+def _mirror(arguments: argparse.Namespace) -> int:
+    config, systemd = command.read_config(arguments), Systemd()
+    if not config.settings.placement.auth_type:
+        raise InvalidInput("[placement] auth_type is not set; give the nova.conf of a nova-scheduler")
+    require_extra()
+    from scheduler_daemon.openstack.sync import Sync
+
+    command.log_as_a_service(config, NAME)
+    for warning in config.warnings():
+        LOG.warning("%s", printable(warning))
+    sync = Sync(config)
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: sync.stop())
+    signal.signal(signal.SIGHUP, lambda *_: LOG.warning("SIGHUP does nothing; restart to read the config"))
+    systemd.tell("READY=1")  # a copy that stands by makes no pass, so this cannot wait for one
+    sync.run(systemd.ping)
+    return 0

@@ -1,0 +1,227 @@
+"""Following one cell: noticing which of its nodes have changed, and reporting them."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterable
+from datetime import timedelta
+from itertools import islice
+from typing import NamedTuple
+
+from scheduler_daemon.model.node import Node
+from scheduler_daemon.model.text import printable
+from scheduler_daemon.openstack.api_tables import Cell
+from scheduler_daemon.openstack.cell_tables import CellTables, Changes, Member, utc_now
+from scheduler_daemon.openstack.node_reader import NodeReader
+from scheduler_daemon.openstack.poller import Poller
+from scheduler_daemon.openstack.providers import Listing
+from scheduler_daemon.store.sync import Lease, entry_of
+
+LOG = logging.getLogger(__name__)
+
+_BATCH = 20  # nodes read between two looks at the services
+_CHANGES_SECONDS = 0.5
+_MEMBERS_SECONDS = 5.0
+_CLOCK_SLACK = timedelta(seconds=10)  # other machines stamp the rows, and commit them later
+_RECENT_SECONDS = 10.0
+_FOLLOW_UPS = 3  # the most in each round of changes
+_LONGEST_FOLLOW_UP_SECONDS = 5.0
+
+
+class View(NamedTuple):
+    """What the main thread hands to a cell, once the aggregates that go with it are in the store."""
+
+    cell: Cell
+    listing: Listing
+    wanted: int  # when the latest pass began; the cell and the listing were read since
+    is_small: bool  # whether a pass can afford to read every node
+
+
+class CellSync(Poller):
+    """`done` is the latest pass that it has finished."""
+
+    def __init__(
+        self, lease: Lease, tables: CellTables, reader: NodeReader, view: View, stored: Iterable[str]
+    ) -> None:
+        super().__init__(f"the cell {view.cell.uuid}")
+        self._lease, self._tables, self._reader = lease, tables, reader
+        self._settings = lease.store.settings
+        self.view, self.done = view, 0
+        self.members: dict[str, Member] = {}
+        self._prompts: deque[list[str]] = deque()
+        self._stored = set(stored)
+        self._seen: View | None = None
+        self._fingerprint: object = None
+        self._changes, self._changes_since = Changes(), utc_now()
+        self._members_due = self._changes_due = self._beat_due = 0.0
+        self._swept_at, self._sweep_credit = time.monotonic(), 0.0
+        # Dictionaries, as sets that keep their order.
+        self._urgent: dict[str, None] = {}
+        self._backlog: dict[str, None] = {}
+        self._afresh: dict[str, None] = {}
+        self._sweep: deque[str] = deque()
+        self._to_write: set[str] = set()
+        self._owed: set[str] = set()  # to the pass in hand
+        self._unreadable: set[str] = set()
+        self._begun: dict[str, int] = {}
+        self._stirred_at: dict[str, float] = {}
+        self._follow_up_at: dict[str, float] = {}  # of each node that is not settled
+
+    @property
+    def is_slow(self) -> bool:
+        return self._tables.database.is_slow
+
+    def prompt(self, subjects: list[str]) -> None:
+        self._prompts.append(subjects)
+        self.wake()
+
+    def close(self) -> None:
+        self._tables.database.close()
+
+    def step(self) -> bool:
+        view = self.view
+        self._look(view)
+        self._write(view.cell)  # a disabled service must not wait for Placement
+        self._beat()
+        self._read(view)
+        self._write(view.cell)
+        if not self._owed:
+            self.done = view.wanted
+        return bool(self._urgent or self._backlog)
+
+    def _look(self, view: View) -> None:
+        seen, now = self._seen, time.monotonic()
+        is_new_pass = not seen or seen.wanted != view.wanted
+        self._take_prompts()
+        fingerprint = self._tables.fingerprint()
+        if not seen or seen.cell != view.cell:
+            self._members_due = 0
+        if is_new_pass or fingerprint != self._fingerprint or now >= self._members_due:
+            self._look_at_members(view.cell)
+            self._fingerprint, self._members_due = fingerprint, now + _MEMBERS_SECONDS
+        if is_new_pass or now >= self._changes_due:
+            self._look_at_changes()
+            self._plan_rereads(now)
+            self._changes_due = now + _CHANGES_SECONDS
+        if seen and seen.cell.disabled != view.cell.disabled:
+            self._to_write.update(self.members)
+        if seen and seen.listing is not view.listing:
+            self._compare_generations(view.listing)
+        if is_new_pass:
+            recent = [name for name, at in self._stirred_at.items() if now - at < _RECENT_SECONDS]
+            self._backlog |= dict.fromkeys(self.members if view.is_small else [*recent, *self._follow_up_at])
+            self._owed = {*self._urgent, *self._backlog}
+        self._seen = view
+
+    def _take_prompts(self) -> None:
+        subjects = [
+            each.partition(":") for _ in range(len(self._prompts)) for each in self._prompts.popleft()
+        ]
+        self._stir(name for kind, _, name in subjects if kind == "node")
+        if hosts := {name for kind, _, name in subjects if kind == "host"}:
+            self._stir(name for name, member in self.members.items() if member.host in hosts)
+
+    def _stir(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.members:
+                self._urgent[name], self._stirred_at[name] = None, time.monotonic()
+
+    def _look_at_members(self, cell: Cell) -> None:
+        members = self._tables.members(cell.hosts)
+        self._lease.remove_nodes(cell.uuid, sorted(self._stored - members.keys()))
+        self._stored = set(members)
+        for name, old in self.members.items():
+            if name not in members or members[name].uuid != old.uuid:
+                self._forget(name)
+        for name, member in members.items():
+            if name not in self._reader.held:
+                self._backlog[name] = None
+            elif member != self.members[name]:
+                self._to_write.add(name)
+        if members != self.members:
+            self.members = members
+
+    def _forget(self, name: str) -> None:
+        for each in (self._urgent, self._backlog, self._afresh):
+            each.pop(name, None)
+        for records in (self._reader.held, self._begun, self._stirred_at, self._follow_up_at):
+            records.pop(name, None)
+        for names in (self._owed, self._to_write, self._unreadable):
+            names.discard(name)
+
+    def _look_at_changes(self) -> None:
+        started, before = utc_now(), self._changes
+        changes = self._tables.changes(self._changes_since - _CLOCK_SLACK)
+        instances, migrations = changes.instances - before.instances, changes.migrations - before.migrations
+        self._stir(row.node for row in instances)
+        self._stir(name for row in migrations for name in (row.source_node, row.dest_node))
+        if uuids := {row.uuid for row in instances} | {row.instance_uuid for row in migrations}:
+            self._stir(
+                name for name, held in self._reader.held.items() if not held.guests.keys().isdisjoint(uuids)
+            )
+        self._to_write.update(row.hypervisor_hostname for row in changes.nodes - before.nodes)
+        self._changes, self._changes_since = changes, started
+
+    def _compare_generations(self, listing: Listing) -> None:
+        for name, held in self._reader.held.items():
+            listed = {uuid: each.generation for uuid, each in listing.trees.get(held.root, {}).items()}
+            if listed != {uuid: each.generation for uuid, each in held.tree.items()}:
+                self._backlog[name], self._stirred_at[name] = None, time.monotonic()
+
+    def _plan_rereads(self, now: float) -> None:
+        """Placement gives no sign of a deleted allocation, so look again, within a budget."""
+        due = sorted((at, name) for name, at in self._follow_up_at.items() if at <= now)
+        due.sort(key=lambda each: now - self._stirred_at.get(each[1], 0) > _RECENT_SECONDS)
+        self._backlog |= dict.fromkeys(name for _, name in due[:_FOLLOW_UPS])
+        share = (now - self._swept_at) / self._settings.nova_sync.sweep_interval
+        self._swept_at, self._sweep_credit = now, min(self._sweep_credit + share * len(self.members), _BATCH)
+        while self._sweep_credit >= 1 and self.members:
+            self._sweep = self._sweep or deque(self.members)
+            self._sweep_credit -= 1
+            if (name := self._sweep.popleft()) in self.members:
+                self._backlog[name] = self._afresh[name] = None
+
+    def _read(self, view: View) -> None:
+        # The backlog keeps a share, or a stream of prompts would starve a pass.
+        urgent = islice(self._urgent, _BATCH - min(len(self._backlog), _BATCH // 2))
+        names = list(islice(dict.fromkeys([*urgent, *islice(self._backlog, _BATCH)]), _BATCH))
+        if not names:
+            return
+        begun = self._lease.now()
+        self._reader.read({name: self.members[name] for name in names}, view.listing, self._afresh)
+        now = time.monotonic()
+        for name in names:
+            for each in (self._urgent, self._backlog, self._afresh):
+                each.pop(name, None)
+            self._begun[name] = begun
+            if self._reader.held[name].is_settled:
+                self._follow_up_at.pop(name, None)
+            else:
+                quiet = now - self._stirred_at.get(name, 0)
+                self._follow_up_at[name] = now + min(quiet / 2, _LONGEST_FOLLOW_UP_SECONDS)
+        self._to_write.update(names)
+        self._owed.difference_update(names)
+
+    def _write(self, cell: Cell) -> None:
+        members = {name: self.members[name] for name in self._to_write if name in self._reader.held}
+        entries = []
+        for name, report in self._reader.reports(members, cell):
+            try:
+                if not isinstance(report, Node):
+                    raise ValueError(f"{type(report).__name__}: {report}")
+                entries.append(entry_of(report, self._begun[name], members[name].up))
+                self._unreadable.discard(name)
+            except ValueError as error:
+                if name not in self._unreadable:
+                    LOG.warning(
+                        "Cannot report %s, so it will be down: %s", *map(printable, (name, str(error)))
+                    )
+                self._unreadable.add(name)
+        self._lease.write_nodes(entries)
+        self._to_write.clear()
+
+    def _beat(self) -> None:
+        if (now := time.monotonic()) >= self._beat_due:
+            well = [name for name, each in self.members.items() if each.up and name not in self._unreadable]
+            self._to_write.update(self._lease.beat(well))
+            self._beat_due = now + min(self._settings.general.service_down_time / 6, _MEMBERS_SECONDS)

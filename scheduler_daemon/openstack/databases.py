@@ -1,0 +1,148 @@
+"""Read-only connections to Nova's databases. No error from here holds any part of a URL."""
+
+import re
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+from urllib.parse import urlparse
+
+import sqlalchemy as sa
+from oslo_config import cfg
+
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
+
+_SLOW_SECONDS = 2.0
+_PAGE = 500
+_MYSQL_TIMEOUTS = {"connect_timeout": 5, "read_timeout": 30, "write_timeout": 30}
+_READ_ONLY = {"mysql": "SET SESSION TRANSACTION READ ONLY", "sqlite": "PRAGMA query_only = 1"}
+
+KEYS: sa.BindParameter[Any] = sa.bindparam("keys", expanding=True)
+
+
+def table(name: str, columns: str) -> sa.TableClause:
+    """As much of one of Nova's tables as we read."""
+    times = ("created_at", "updated_at", "last_seen_up")
+    return sa.table(
+        name, *(sa.column(each, sa.DateTime if each in times else None) for each in columns.split())
+    )
+
+
+class Database:
+    """It connects when it is first used."""
+
+    def __init__(self, name: str, url: str, parameters: str = "") -> None:
+        self._name = name
+        self._asked_at: float | None = None
+        self._was_slow = False
+        try:
+            self._engine = _engine(f"{url}{'&' if '?' in url else '?'}{parameters}" if parameters else url)
+        except ImportError as error:
+            raise InvalidInput(f"The URL of {name} needs the module {error.name}") from None
+        except (sa.exc.SQLAlchemyError, ValueError, TypeError):
+            raise InvalidInput(f"The URL of {name} is not valid") from None
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the last query failed or took long, or the present one does."""
+        asked_at = self._asked_at
+        return self._was_slow or (asked_at is not None and time.monotonic() - asked_at > _SLOW_SECONDS)
+
+    def rows(self, query: sa.Executable, **values: object) -> Sequence[Any]:
+        self._asked_at = started = time.monotonic()
+        try:
+            rows = self._fetch(query, values)
+            self._was_slow = time.monotonic() - started > _SLOW_SECONDS
+        except (sa.exc.SQLAlchemyError, OSError, TypeError, ValueError) as error:
+            self._was_slow = True
+            raise SchedulerUnavailable(f"Cannot read {self._name}: {_cause(error)}") from None
+        finally:
+            self._asked_at = None
+        return rows
+
+    def rows_for(self, query: sa.Executable, keys: Collection[object]) -> Iterator[Any]:
+        """For a query that has KEYS in it."""
+        listed = list(keys)
+        for start in range(0, len(listed), _PAGE):
+            yield from self.rows(query, keys=listed[start : start + _PAGE])
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _fetch(self, query: sa.Executable, values: dict[str, object], *, again: bool = True) -> Sequence[Any]:
+        with self._engine.connect() as connection:
+            try:
+                return connection.execute(query, values).all()
+            except sa.exc.DBAPIError as error:
+                if not (again and error.connection_invalidated):
+                    raise
+        return self._fetch(query, values, again=False)  # the connection may have died while idle
+
+
+class Databases:
+    """Opens Nova's databases as nova.conf and the cell mappings describe them."""
+
+    def __init__(self, config: Config) -> None:
+        self._api_url, self._api_parameters = _options(config, "api_database")
+        self._base_url, self._cell_parameters = _options(config, "database")
+        if not self._api_url:
+            raise InvalidInput("[api_database] connection is not set; give the nova.conf of a nova-scheduler")
+
+    def api(self) -> Database:
+        return Database("Nova's API database", self._api_url, self._api_parameters)
+
+    def cell(self, uuid: str, template: str) -> Database:
+        name = f"the database of the cell {uuid}"
+        if "{" in template and not self._base_url:
+            raise InvalidInput(f"The URL of {name} is a template, which needs [database] connection")
+        return Database(name, filled(template, self._base_url), self._cell_parameters)
+
+
+def filled(template: str, base_url: str) -> str:
+    """A cell's URL, with the parts that it names taken from `base_url`. As in Nova, a bad template stays."""
+    try:
+        base = urlparse(base_url)
+        names = ("scheme", "username", "password", "hostname", "port", "query", "fragment")
+        return template.format(path=base.path.lstrip("/"), **{name: getattr(base, name) for name in names})
+    except (LookupError, ValueError, AttributeError):
+        return template
+
+
+def _options(config: Config, section: str) -> tuple[str, str]:
+    options = [cfg.StrOpt("connection", secret=True), cfg.StrOpt("connection_parameters", secret=True)]
+    config.oslo.register_opts(options, section)
+    try:
+        return config.oslo[section].connection or "", config.oslo[section].connection_parameters or ""
+    except (cfg.Error, ValueError):
+        raise InvalidInput(f"[{section}] connection is not valid; write $$ for a dollar sign") from None
+
+
+def _engine(text: str) -> sa.Engine:
+    url = sa.make_url(text).difference_update_query(["plugin"])  # those are installed beside Nova
+    if url.drivername == "mysql":
+        url = url.set(drivername="mysql+pymysql")
+    timeouts = _MYSQL_TIMEOUTS if url.get_driver_name() == "pymysql" else {}
+    engine = sa.create_engine(
+        url,
+        isolation_level="AUTOCOMMIT",  # or a connection would go on seeing one moment
+        pool_recycle=3600,
+        hide_parameters=True,
+        connect_args={name: seconds for name, seconds in timeouts.items() if name not in url.query},
+    )
+
+    def forbid_writes(connection: Any, _: object) -> None:
+        with closing(connection.cursor()) as cursor:
+            cursor.execute(_READ_ONLY[url.get_backend_name()])
+
+    if url.get_backend_name() in _READ_ONLY:
+        sa.event.listen(engine, "connect", forbid_writes)
+    return engine
+
+
+def _cause(error: Exception) -> str:
+    if not isinstance(error, sa.exc.DBAPIError) or not error.orig:
+        return type(error).__name__
+    # Drivers quote the host and the user, where a password that was not percent-encoded ends up.
+    text = " ".join(map(str, error.orig.args))
+    return re.sub(r"""(?<!\w)['"].*['"]""", "…", text, flags=re.DOTALL)[:200]

@@ -1,0 +1,197 @@
+"""Mirroring a Nova cloud into the store: the lease, the aggregates, and the passes that workers wait for."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
+from scheduler_daemon.model.node import Aggregate
+from scheduler_daemon.openstack.api_tables import ApiTables, Catalog
+from scheduler_daemon.openstack.cell_sync import CellSync, View
+from scheduler_daemon.openstack.cell_tables import CellTables
+from scheduler_daemon.openstack.databases import Databases
+from scheduler_daemon.openstack.node_reader import NodeReader
+from scheduler_daemon.openstack.placement import Placement
+from scheduler_daemon.openstack.poller import TICK_SECONDS, Trouble
+from scheduler_daemon.openstack.providers import Listing, Providers
+from scheduler_daemon.openstack.watches import Watch
+from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.sync import Lease, NotLeading, stored_nodes
+
+LOG = logging.getLogger(__name__)
+
+_CATALOG_SECONDS = 5.0
+_PASS_TICK_SECONDS = 0.02  # while a worker waits
+_SMALL_CLOUD = 32  # providers
+
+
+class Sync:
+    def __init__(self, config: Config) -> None:
+        self._store, self._databases = Store(config.settings), Databases(config)
+        self._api, self._providers = ApiTables(self._databases.api()), Providers(Placement(config))
+        self._term: _Term | None = None
+        self._stopped = self._is_standing_by = False
+
+    def stop(self) -> None:
+        """Safe in a signal handler."""
+        self._stopped = True
+
+    def run(self, ping: Callable[[], None]) -> None:
+        trouble, lease = Trouble("the store"), Lease(self._store)
+        try:
+            while not self._stopped:
+                ping()
+                try:
+                    self._store.follow_primary()
+                    self._lead(lease)
+                    trouble.clear()
+                except NotLeading:
+                    self._stand_by()
+                    lease = Lease(self._store)
+                except SchedulerUnavailable as error:
+                    trouble.note(error)
+                time.sleep(_PASS_TICK_SECONDS if self._term and self._term.is_awaited else TICK_SECONDS)
+        finally:
+            if self._term:
+                self._term.end()
+            with suppress(SchedulerUnavailable):
+                lease.resign()
+
+    def _lead(self, lease: Lease) -> None:
+        if not self._term:
+            lease.acquire()
+            self._term, self._is_standing_by = (
+                _Term(lease, self._databases, self._api, self._providers),
+                False,
+            )
+            LOG.info("Leading: reading the whole cloud")
+        self._term.tick()
+
+    def _stand_by(self) -> None:
+        if self._term:
+            LOG.warning("The lease has ended, or Redis has lost data")
+            self._term.end()
+            self._term = None
+        elif not self._is_standing_by:
+            LOG.info("Standing by: another sync has the lease")
+            self._is_standing_by = True
+
+
+class _Term:
+    """One spell as the leader. It trusts nothing that an earlier one read or wrote."""
+
+    def __init__(self, lease: Lease, databases: Databases, api: ApiTables, providers: Providers) -> None:
+        self._lease, self._databases, self._api, self._providers = lease, databases, api, providers
+        self._settings = lease.store.settings
+        self._stored = stored_nodes(lease.store)
+        self._host_of = {each.uuid: each.host for each in self._stored.values()}
+        options = self._settings.nova_sync
+        self._pool = ThreadPoolExecutor(options.placement_threads, "placement")
+        self._catalog = Watch[Catalog]("Nova", lambda _: api.catalog(), _CATALOG_SECONDS, api.fingerprint)
+        self._listing = Watch[Listing]("Placement", providers.listing, options.placement_interval)
+        self._cells: dict[str, CellSync] = {}
+        self._unusable: dict[str, str] = {}  # by cell, a URL that could not be opened
+        self._written: object = None
+        self._version = ""
+        self._begun = self._handed = self._done = 0  # passes: the latest, the one that cells have, the last
+        self._catalog.start()
+        self._listing.start()
+
+    @property
+    def is_awaited(self) -> bool:
+        return 0 < self._done < self._begun
+
+    def end(self) -> None:
+        self._catalog.stop()
+        self._listing.stop()
+        for cell in self._cells.values():
+            cell.stop()
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def tick(self) -> None:
+        news = self._lease.renew()
+        if news.prompts:
+            for cell in self._cells.values():
+                cell.prompt(news.prompts)
+        if self._begun == self._done and (not self._done or news.wanted > self._done):
+            self._begun = max(news.now, news.wanted)
+            self._listing.ask(self._begun)
+            self._catalog.ask(self._begun)
+        elif "aggregates" in news.prompts or news.aggregates_version != self._version:
+            self._catalog.ask(max(news.now, self._begun))
+        self._version = news.aggregates_version
+        (catalog, catalog_time), (listing, listing_time) = self._catalog.latest, self._listing.latest
+        if catalog is None or listing is None:
+            return
+        is_finished = self._is_finished()  # asked first, so that the aggregates cover the nodes that it found
+        self._write_aggregates(catalog, catalog_time, listing)
+        if is_finished:
+            self._finish_pass()
+        if min(catalog_time, listing_time) >= self._begun:
+            self._handed = self._begun
+        self._hand_out(catalog, listing)
+
+    def _write_aggregates(self, catalog: Catalog, catalog_time: int, listing: Listing) -> None:
+        members = [cell.members for cell in self._cells.values()] if listing.sharing else []
+        if (sources := (catalog, catalog_time, listing.sharing, members)) == self._written:
+            return
+        self._host_of |= {member.uuid: member.host for each in members for member in each.values()}
+        sharing = [
+            Aggregate(
+                name=f"sharing:{provider.name}",
+                hosts=sorted({self._host_of[root] for root in roots & self._host_of.keys()}),
+                providers=[provider],
+            )
+            for provider, roots in listing.sharing
+        ]
+        self._lease.write_aggregates([*catalog.aggregates, *sharing])
+        self._written = sources
+
+    def _hand_out(self, catalog: Catalog, listing: Listing) -> None:
+        for uuid, running in list(self._cells.items()):
+            if uuid not in catalog.cells or catalog.cells[uuid].url != running.view.cell.url:
+                self._cells.pop(uuid).stop()
+                self._stored = stored_nodes(self._lease.store)
+        is_small = len(listing.trees) <= _SMALL_CLOUD
+        for uuid, cell in catalog.cells.items():
+            view = View(cell, listing, self._handed, is_small)
+            if uuid not in self._cells:
+                self._open(view)
+            elif view != self._cells[uuid].view:
+                self._cells[uuid].view = view
+                self._cells[uuid].wake()
+
+    def _open(self, view: View) -> None:
+        cell = view.cell
+        if self._unusable.get(cell.uuid) == cell.url:
+            return
+        try:
+            database = self._databases.cell(cell.uuid, cell.url)
+        except InvalidInput as error:
+            LOG.error("%s", error)
+            self._unusable[cell.uuid] = cell.url
+            return
+        tables = CellTables(database, self._settings.general.service_down_time)
+        reader = NodeReader(self._api, tables, self._providers, self._pool)
+        stored = [name for name, each in self._stored.items() if each.cell == cell.uuid]
+        self._cells[cell.uuid] = CellSync(self._lease, tables, reader, view, stored)
+        self._cells[cell.uuid].start()
+
+    def _is_finished(self) -> bool:
+        if not self._done < self._begun == self._handed:
+            return False
+        behind = [cell for cell in self._cells.values() if cell.done < self._begun]
+        # A store into which no cell has reported is not one to vouch for.
+        has_any = bool(self._done) or len(behind) < len(self._cells) or not (self._cells or self._unusable)
+        return has_any and all(cell.is_slow for cell in behind)
+
+    def _finish_pass(self) -> None:
+        self._lease.finish_pass(self._begun, vouch=not self._done)
+        if not self._done:
+            read = [cell for cell in self._cells.values() if cell.done]
+            nodes, cells = sum(len(cell.members) for cell in read), len(self._cells | self._unusable)
+            LOG.info("Ready: mirroring %d nodes in %d of %d cells", nodes, len(read), cells)
+        self._done = self._begun

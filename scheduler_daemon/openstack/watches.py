@@ -1,0 +1,41 @@
+"""Following what all cells have in common: Nova's API database, and Placement's list of providers."""
+
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from scheduler_daemon.openstack.poller import Poller
+
+T = TypeVar("T")
+
+
+class Watch(Poller, Generic[T]):
+    """Reads again when the fingerprint changes, when asked, and every `interval` seconds.
+
+    `latest` is the last value, with the last time given to `ask` before its reading began.
+    """
+
+    def __init__(
+        self,
+        subject: str,
+        read: Callable[[T | None], T],
+        interval: float,
+        fingerprint: Callable[[], object] = tuple,
+    ) -> None:
+        super().__init__(subject)
+        self._read, self._interval, self._take_fingerprint = read, interval, fingerprint
+        self._fingerprint: object = None
+        self._asked, self._due = 0, 0.0
+        self.latest: tuple[T | None, int] = (None, 0)
+
+    def ask(self, now: int) -> None:
+        self._asked = now
+        self.wake()
+
+    def step(self) -> bool:
+        (before, answered), asked, fingerprint = self.latest, self._asked, self._take_fingerprint()
+        if asked != answered or fingerprint != self._fingerprint or time.monotonic() >= self._due:
+            value = self._read(before)
+            self.latest = (before if value == before else value, asked)
+            self._fingerprint, self._due = fingerprint, time.monotonic() + self._interval
+        return False

@@ -1,0 +1,58 @@
+-- The sync of a Nova cloud. Only the holder of the lease writes; anyone else gets nothing back.
+
+local holder = redis.call('GET', key('sync_leader'))
+if call.acquire and not holder then
+  holder = call.leader
+end
+if holder ~= call.leader then
+  return false
+end
+-- A count that has gone back shows that Redis lost writes, though it kept the lease.
+if call.resign or meta_number('sync_writes') < call.writes then
+  redis.call('DEL', key('sync_leader'))
+  return false
+end
+
+local answer = {}
+if call.lease then
+  redis.call('SET', key('sync_leader'), call.leader, 'PX', call.lease)
+end
+if call.heard then
+  -- A prompt stays until the next call shows that it arrived.
+  redis.call('ZREMRANGEBYSCORE', key('prompts'), '-inf', string.format('(%.0f', call.heard))
+  local prompts = redis.call('ZRANGEBYSCORE', key('prompts'), '-inf', string.format('(%.0f', now))
+  local version = redis.call('HGET', key('versions'), 'aggregates') or ''
+  answer = {now, meta_number('sync_wanted'), version, prompts}
+end
+
+for _, node in ipairs(call.remove or {}) do
+  -- It may have moved to another cell, which has reported it since.
+  local facts = get_json('nodes', node)
+  if facts and facts.cell == call.cell then remove_node(node) end
+end
+for _, entry in ipairs(call.entries or {}) do
+  local old_name = other_owner_of_uuid(entry.report)
+  if old_name then remove_node(old_name) end
+  write_node(entry.report, true, entry.up)
+end
+if call.remove or call.entries then
+  set_meta('sync_writes', meta_number('sync_writes') + 1)
+end
+
+for _, node in ipairs(call.beats or {}) do
+  if redis.call('ZSCORE', key('beats'), node) then
+    redis.call('ZADD', key('beats'), now, node)
+  else
+    answer[#answer + 1] = node
+  end
+end
+
+if call.done then
+  set_meta('sync_done', call.done)
+end
+if call.vouch then
+  set_meta('vouched', math.max(now, meta_number('revision')))
+  redis.call('HDEL', key('meta'), 'lost', 'refilling')
+end
+finish()
+return {meta_number('sync_writes'), answer}

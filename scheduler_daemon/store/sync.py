@@ -1,0 +1,117 @@
+"""What the sync of a Nova cloud writes, under a lease that lets one copy lead."""
+
+import secrets
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from scheduler_daemon.model.errors import SchedulerError
+from scheduler_daemon.model.node import Aggregate, Node
+from scheduler_daemon.store.aggregates import replace_aggregates
+from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.reports import pack_report, unpack_report
+
+_BATCH_WEIGHT = 1000  # nodes and instances in one script, which keeps Redis free for others
+
+
+class NotLeading(SchedulerError):
+    """Another copy has the lease, it ran out, or Redis has lost what was written under it."""
+
+
+class News(NamedTuple):
+    now: int  # the store's clock, in ms
+    wanted: int  # when a worker last asked for a fresh look
+    aggregates_version: str
+    prompts: list[str]
+
+
+class Entry(NamedTuple):
+    report: dict[str, str | int]
+    up: bool
+    weight: int
+
+
+class StoredNode(msgspec.Struct):
+    host: str
+    uuid: str
+    cell: str = ""
+
+
+def entry_of(node: Node, begun: int, up: bool) -> Entry:
+    """`begun` is the store's time from before the allocations were read.
+
+    Raises ValueError for a report that workers could not read.
+    """
+    report = pack_report(node)
+    unpack_report(str(report["facts"]).encode(), str(report["instances"]).encode())
+    return Entry(report | {"begun": begun}, up, 3 + len(node.instances))
+
+
+def stored_nodes(store: Store) -> dict[str, StoredNode]:
+    decode = msgspec.json.Decoder(StoredNode).decode
+    return {name: decode(facts) for name, facts in store.scan("nodes").items()}
+
+
+def has_leader(store: Store) -> bool:
+    with store.reaching():
+        return bool(store.redis.exists(store.key("sync_leader")))
+
+
+class Lease:
+    """One spell as the leader; safe to share between threads. Every write raises NotLeading after it."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._token = secrets.token_hex(8)
+        self._milliseconds = round(store.settings.nova_sync.lease_time * 1000)
+        self._writes = self._heard = 0
+
+    def acquire(self) -> None:
+        self._run(acquire=True, lease=self._milliseconds)
+
+    def resign(self) -> None:
+        self.store.run("sync", leader=self._token, resign=True)
+
+    def renew(self) -> News:
+        now, wanted, version, prompts = self._run(lease=self._milliseconds, heard=self._heard)
+        self._heard = now
+        return News(now, wanted, version.decode(), [each.decode() for each in prompts])
+
+    def now(self) -> int:
+        with self.store.reaching():
+            seconds, microseconds = self.store.redis.time()
+        return seconds * 1000 + microseconds // 1000
+
+    def write_aggregates(self, aggregates: Collection[Aggregate]) -> None:
+        if not replace_aggregates(self.store, aggregates, self._token):
+            raise NotLeading
+
+    def write_nodes(self, entries: Iterable[Entry]) -> None:
+        batch, weight = [], 0
+        for entry in entries:
+            batch.append({"report": entry.report, "up": entry.up})
+            if (weight := weight + entry.weight) >= _BATCH_WEIGHT:
+                self._run(entries=batch)
+                batch, weight = [], 0
+        if batch:
+            self._run(entries=batch)
+
+    def remove_nodes(self, cell: str, names: list[str]) -> None:
+        for start in range(0, len(names), 50):
+            self._run(cell=cell, remove=names[start : start + 50])
+
+    def beat(self, names: list[str]) -> list[str]:
+        """Returns those that the store has as down, or lacks. Only a report brings them up."""
+        pages = (names[start : start + _BATCH_WEIGHT] for start in range(0, len(names), _BATCH_WEIGHT))
+        return [name.decode() for page in pages for name in self._run(beats=page)]
+
+    def finish_pass(self, begun: int, *, vouch: bool) -> None:
+        self._run(done=str(begun), vouch=vouch)
+
+    def _run(self, **arguments: Any) -> Any:
+        reply = self.store.run("sync", leader=self._token, writes=self._writes, **arguments)
+        if not reply:
+            raise NotLeading
+        self._writes = max(self._writes, reply[0])
+        return reply[1]
