@@ -90,8 +90,7 @@ def pci_state(packed: str | None, in_use: Iterable[Any]) -> tuple[list[PciPool],
         counts[name] += 1
         held.setdefault(device.instance_uuid, Counter())[name] += 1
     uses = {
-        uuid: [device_use(pools[name], taken[name]) for name in sorted(taken)]
-        for uuid, taken in held.items()
+        uuid: [device_use(pools[name], taken[name]) for name in sorted(taken)] for uuid, taken in held.items()
     }
     return [structs.replace(pool, count=counts[name]) for name, pool in sorted(pools.items())], uses
 

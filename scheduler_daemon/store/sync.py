@@ -27,7 +27,7 @@ class News(NamedTuple):
 
 
 class Entry(NamedTuple):
-    report: dict[str, str | int]
+    report: dict[str, object]
     up: bool
     weight: int
 

@@ -96,7 +96,8 @@ if call.known and not call.read_only then
   if forgotten and known.revision > meta_number('vouched') and meta.lost ~= 'aggregates' then
     set_meta('lost', known.aggregates and 'aggregates' or 'nodes')
   end
-  if replaced and known.agents and not meta.refilling then
+  -- Once the sync of a Nova cloud has made a pass, there is no agent to wait for.
+  if replaced and known.agents and not meta.refilling and not meta.sync_done then
     set_meta('refilling', now)
   end
 end

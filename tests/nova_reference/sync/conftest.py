@@ -4,8 +4,8 @@ import pytest
 
 from scheduler_daemon.openstack import cell_sync, sync
 from tests.harness.deployment import Deployment
-from tests.nova_reference.sync.mirroring import Mirroring
 from tests.nova_reference.placement_server import PlacementServer
+from tests.nova_reference.sync.mirroring import Mirroring
 from tests.nova_reference.sync.recorded_cloud import RecordedCloud
 
 

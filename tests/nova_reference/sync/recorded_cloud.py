@@ -108,7 +108,11 @@ class RecordedCloud:
             self.api.insert("host_mappings", host=host, cell_id=self.cell_ids[cell])
 
     def add_provider(self, name, totals, parent=None, traits=()):
-        body = {"name": name, "uuid": provider_uuid(name), "parent_provider_uuid": parent and provider_uuid(parent)}
+        body = {
+            "name": name,
+            "uuid": provider_uuid(name),
+            "parent_provider_uuid": parent and provider_uuid(parent),
+        }
         self.placement.call("POST", "/resource_providers", body)
         self._providers.append(name)
         self.put(name, "inventories", {kind: {"total": total} for kind, total in totals.items()})
@@ -118,12 +122,16 @@ class RecordedCloud:
     def put(self, provider, what, value):
         path = f"/resource_providers/{provider_uuid(provider)}"
         generation = self.placement.call("GET", path)["generation"]
-        self.placement.call("PUT", f"{path}/{what}", {what: value, "resource_provider_generation": generation})
+        self.placement.call(
+            "PUT", f"{path}/{what}", {what: value, "resource_provider_generation": generation}
+        )
 
     def allocate(self, consumer, by_provider):
         body = {
             "allocations": {provider_uuid(name): {"resources": each} for name, each in by_provider.items()},
-            "consumer_generation": self.placement.call("GET", f"/allocations/{consumer}").get("consumer_generation"),
+            "consumer_generation": self.placement.call("GET", f"/allocations/{consumer}").get(
+                "consumer_generation"
+            ),
             "project_id": "project",
             "user_id": "user",
         }

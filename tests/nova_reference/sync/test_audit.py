@@ -9,7 +9,10 @@ from tests.nova_reference.sync.recorded_cloud import SMALL, cell_uuid
 
 def test_work_in_progress_is_no_finding_and_each_kind_of_orphan_is(cloud, mirror):
     cloud.add_host("a"), cloud.add_host("b")
-    moving, evacuated = cloud.boot("a", {"b.node": SMALL}), cloud.boot("b", {"a.node": SMALL, "b.node": SMALL})
+    moving, evacuated = (
+        cloud.boot("a", {"b.node": SMALL}),
+        cloud.boot("b", {"a.node": SMALL, "b.node": SMALL}),
+    )
     migration = cloud.allocate(cloud.migrate(moving, "a", "b")[0], {"a.node": SMALL})
     cloud.migrate(evacuated, "a", "b", "done")
     new, deleted = cloud.allocate(str(uuid4()), {"a.node": SMALL}), cloud.boot("a")

@@ -3,7 +3,6 @@
 import signal
 import sqlite3
 from contextlib import closing
-from datetime import timedelta
 
 import pytest
 import sqlalchemy as sa
@@ -99,7 +98,11 @@ def test_a_copy_without_the_lease_writes_nothing(cloud, mirror):
     mirror.start()
     before, other = mirror.snapshot, Lease(mirror.store)
     cell = mirror.node("a").cell
-    for write in (other.acquire, lambda: other.remove_nodes(cell, ["a.node"]), lambda: other.write_aggregates([])):
+    for write in (
+        other.acquire,
+        lambda: other.remove_nodes(cell, ["a.node"]),
+        lambda: other.write_aggregates([]),
+    ):
         with pytest.raises(NotLeading):
             write()
     other.resign()
@@ -123,7 +126,10 @@ def test_a_second_command_stands_by_and_takes_over(cloud, mirror):
 
 
 def test_novas_databases_are_opened_read_only(mirror):
-    with closing(Databases(mirror.config).api()) as database, pytest.raises(SchedulerUnavailable, match="readonly"):
+    with (
+        closing(Databases(mirror.config).api()) as database,
+        pytest.raises(SchedulerUnavailable, match="readonly"),
+    ):
         database.rows(sa.text("DELETE FROM cell_mappings"))
 
 

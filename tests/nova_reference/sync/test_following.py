@@ -75,7 +75,9 @@ def test_a_report_ends_a_written_claim_though_nothing_changed(cloud, mirror):
     cloud.add_host("a")
     mirror.start()
     written, unwritten = str(uuid4()), str(uuid4())
-    claims = [{"node": "a.node", "instance": {"uuid": uuid, "resources": SMALL}} for uuid in (written, unwritten)]
+    claims = [
+        {"node": "a.node", "instance": {"uuid": uuid, "resources": SMALL}} for uuid in (written, unwritten)
+    ]
     flags = {"disabled": False, "forced_down": False, "reason": ""}
     mirror.store.run("load", entries=[{"report": {"node": "a.node"}, "pending": claims, **flags}])
     assert len(mirror.entries["a"].pending) == 2

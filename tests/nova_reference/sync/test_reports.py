@@ -23,7 +23,9 @@ def test_a_mapped_host_is_reported_with_its_facts_and_instances(cloud, mirror):
         metrics=json.dumps(metrics),
     )
     cloud.add_host("unmapped", mapped=False)
-    cloud.put("a.node", "inventories", {"VCPU": {"total": 8, "reserved": 1, "allocation_ratio": 4.0, "max_unit": 8}})
+    cloud.put(
+        "a.node", "inventories", {"VCPU": {"total": 8, "reserved": 1, "allocation_ratio": 4.0, "max_unit": 8}}
+    )
     cloud.put("a.node", "traits", ["HW_CPU_X86_AVX2"])
     server = cloud.boot("a", {"a.node": {"VCPU": 2}})
     for key, value in {"image_os_distro": "debian", "image_min_ram": "0", "owner": "x"}.items():
@@ -79,7 +81,10 @@ def test_child_and_sharing_providers_keep_their_shares(cloud, mirror):
     children = [(each.name, each.parent, each.uuid) for each in mirror.node("a").providers]
     assert children == [("card", "", provider_uuid("card")), ("gpu", "card", provider_uuid("gpu"))]
     assert mirror.instances("a")[evacuated].allocations == shares
-    assert (mirror.held("a"), mirror.held("b")) == ({evacuated: SMALL | {"VGPU": 1, "DISK_GB": 10}}, {evacuated: SMALL})
+    assert (mirror.held("a"), mirror.held("b")) == (
+        {evacuated: SMALL | {"VGPU": 1, "DISK_GB": 10}},
+        {evacuated: SMALL},
+    )
     (made,) = mirror.snapshot.aggregates
     assert (made.hosts, [each.uuid for each in made.providers]) == (("a", "b"), [provider_uuid("ceph")])
     assert mirror.store.scan("shared") == {"shared:ceph:DISK_GB": b"10"}
@@ -133,7 +138,9 @@ def test_a_place_among_numa_cells_is_given_once_the_compute_has_claimed(cloud, m
     on_source = [CellUse(cell=0, memory_mb=512, pinned_cpus="2-3", page_size=2048)]
     assert [mirror.instances(host)[server].numa for host in "ab"] == [on_source, None]
 
-    context = objects.MigrationContext(migration_id=number, old_numa_topology=old, new_numa_topology=pinned_to(5))
+    context = objects.MigrationContext(
+        migration_id=number, old_numa_topology=old, new_numa_topology=pinned_to(5)
+    )
     cloud.cell.update("instance_extra", {"instance_uuid": server}, migration_context=packed(context))
     cloud.cell.update("instances", {"uuid": server}, host="b", node="b.node")
     wait_for(lambda: mirror.instances("b")[server].numa)
@@ -152,7 +159,10 @@ def test_pci_pools_count_free_devices_and_those_in_use(cloud, mirror):
         owner = {"compute_node_id": cloud.node_ids["a"], "instance_uuid": server, "status": "allocated"}
         cloud.cell.insert("pci_devices", **kind, **device, **owner)
     mirror.start()
-    pools = [(each.product_id, each.count, each.tags.get("physical_network")) for each in mirror.node("a").pci_pools]
+    pools = [
+        (each.product_id, each.count, each.tags.get("physical_network"))
+        for each in mirror.node("a").pci_pools
+    ]
     assert pools == [("1520", 4, "edge"), ("1521", 1, None)]
     devices = mirror.instances("a")[server].pci_devices
     assert [(each.product_id, each.dev_type, each.count) for each in devices] == [
