@@ -56,6 +56,7 @@ def measure(bench):
             if (done := first + _ROUND) % max(requests // _READINGS, _ROUND) < _ROUND:
                 total, lasting = _redis_megabytes(cloud)
                 print(
-                    f"    {done:,}: worker {cloud.worker_megabytes:.0f}; Redis {total:.0f}, of which {total - lasting:.0f} expires",
+                    f"    {done:,}: worker {cloud.worker_megabytes:.0f};"
+                    f" Redis {total:.0f}, of which {total - lasting:.0f} expires",
                     flush=True,
                 )
