@@ -10,16 +10,20 @@ local function same_size(one, other)
   return true
 end
 
-local function set_listing(uuid, node, is_listed)
-  local nodes = is_listed and {node} or {}
-  for _, other in ipairs(nodes_listing(uuid)) do
-    if other ~= node then nodes[#nodes + 1] = other end
-  end
+local function put_listing(uuid, nodes)
   if #nodes > 0 then
     redis.call('HSET', key('where'), uuid, cjson.encode(nodes))
   else
     redis.call('HDEL', key('where'), uuid)
   end
+end
+
+local function set_listing(uuid, node, is_listed)
+  local nodes = is_listed and {node} or {}
+  for _, other in ipairs(nodes_listing(uuid)) do
+    if other ~= node then nodes[#nodes + 1] = other end
+  end
+  put_listing(uuid, nodes)
 end
 
 local function replace_instances(node, before, after)

@@ -8,11 +8,7 @@ local function repair_listing(uuid, suspects)
       seen[node] = true
     end
   end
-  if #listing > 0 then
-    redis.call('HSET', key('where'), uuid, cjson.encode(listing))
-  else
-    redis.call('HDEL', key('where'), uuid)
-  end
+  put_listing(uuid, listing)
 end
 
 local function repair_lease(uuid)
