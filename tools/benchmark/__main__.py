@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import statistics
 import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
@@ -31,6 +32,9 @@ def parse_options():
         "--notifications", choices=("unversioned", "both"), default="unversioned", help="formats"
     )
     parser.add_argument("--endurance-requests", type=int, default=100_000, metavar="N", help="for that part")
+    parser.add_argument(
+        "--nova", action="store_true", help="also run nova-scheduler; slow, and needs MariaDB"
+    )
     parser.add_argument("--chart", type=Path, help="draw latency against the fleet's size to this file")
     return parser.parse_args()
 
@@ -55,6 +59,12 @@ def main():
         for name, part in (("race", race), ("endurance", endurance)):
             if name in options.only:
                 part.measure(bench)
+    if options.nova:
+        from tools.nova_cloud import compare  # only the environment benchmark-nova has what it imports
+
+        for size in (size for size in sizes if size <= _USUAL_HOSTS):
+            compare.report(figures := compare.measure(size, write_through=size < _USUAL_HOSTS))
+            latencies["nova-scheduler"][size] = statistics.median(figures.latency_ms["nova"])
     if options.chart:
         chart.draw(options.chart, latencies)
 
