@@ -7,10 +7,12 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
-from scheduler_daemon.model.errors import SchedulerUnavailable
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
 from scheduler_daemon.openstack.cell_tables import utc_now
 from scheduler_daemon.openstack.databases import Databases
 from scheduler_daemon.store.sync import Lease, NotLeading, has_leader
+from tests.harness.deployment import write_config
 from tests.harness.processes import free_port, wait_for
 from tests.nova_reference.sync.recorded_cloud import SMALL
 
@@ -133,15 +135,22 @@ def test_novas_databases_are_opened_read_only(mirror):
         database.rows(sa.text("DELETE FROM cell_mappings"))
 
 
+def test_the_command_refuses_a_config_that_is_not_novas(mirror):
+    mirror.deployment.configure(placement={"auth_type": ""})
+    result = mirror.deployment.run("scheduler-nova-sync")
+    assert (result.returncode, "[placement] auth_type is not set" in result.stderr) == (2, True)
+
+
 @pytest.mark.parametrize(
-    ("section", "option", "value", "complaint"),
+    ("url", "complaint"),
     [
-        ("placement", "auth_type", "", "[placement] auth_type is not set"),
-        ("api_database", "connection", "", "[api_database] connection is not set"),
-        ("api_database", "connection", "mysql://nova:hunter2@127.0.0.1:x/", "API database is not valid"),
+        ("", "connection is not set"),
+        ("mysql://nova:hunter2@127.0.0.1:x/", "API database is not valid"),
+        ("mysql://nova:a$hunter2@127.0.0.1/", "for a dollar sign"),
     ],
 )
-def test_a_config_that_cannot_serve_is_refused_by_name(mirror, section, option, value, complaint):
-    mirror.deployment.configure(**{section: {option: value}})
-    result = mirror.deployment.run("scheduler-nova-sync")
-    assert (result.returncode, complaint in result.stderr, "hunter2" in result.stderr) == (2, True, False)
+def test_a_bad_url_is_refused_and_not_shown(url, complaint, tmp_path):
+    path = write_config(tmp_path / "nova.conf", {"api_database": {"connection": url}})
+    with pytest.raises(InvalidInput, match=complaint) as refusal:
+        Databases(Config([path])).api()
+    assert "hunter2" not in str(refusal.value)
