@@ -6,6 +6,14 @@ from scheduler_daemon.model.layout import Layout, has_place, pci_pool, stored_in
 from scheduler_daemon.model.node import Instance, Node
 from scheduler_daemon.store.claims import digest_of
 
+
+class _Emptied(msgspec.Struct):
+    """The fields that a stored instance was reported with, but empty."""
+
+    none: list[str] = []
+
+
+_decode_emptied = msgspec.json.Decoder(list[_Emptied]).decode
 _decode_facts = msgspec.json.Decoder(Node).decode
 decode_instances = msgspec.json.Decoder(list[Instance]).decode
 
@@ -42,4 +50,11 @@ def unpack_report(facts: bytes, instances: bytes) -> Node:
     node, listed = _decode_facts(facts), decode_instances(instances)
     if any(map(has_place, listed)):
         listed = list(map(Layout.of(node).within, listed))
+    if b'"none"' in instances:
+        listed = [
+            msgspec.structs.replace(
+                each, **{name: {} if name == "allocations" else [] for name in emptied.none}
+            )
+            for each, emptied in zip(listed, _decode_emptied(instances), strict=True)
+        ]
     return msgspec.structs.replace(node, instances=listed)

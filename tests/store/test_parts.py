@@ -132,7 +132,7 @@ def test_our_guess_stands_until_the_host_says_where_it_put_the_instance(parts, t
 
     real = [CellUse(cell=0, memory_mb=GB, pinned_cpus="4-5")]
     parts.agent.report(rich("h1", replace(bare, numa=real, pci_devices=[])))
-    assert held(parts, "a") == replace(guess, numa=real, pci_devices=None)
+    assert held(parts, "a") == replace(guess, numa=real, pci_devices=[])
     parts.place(spec(2, extra_specs=PINNED, pci_requests=[{"count": 3, "spec": [GPU]}]), "b")
 
 
