@@ -18,7 +18,7 @@ from tools.nova_cloud.mariadb import MariaDbServer
 
 ROOT = Path(__file__).parents[2]
 CELL = "11111111-1111-4111-8111-111111111111"
-START_SECONDS = 600
+START_SECONDS = 1800  # nova-scheduler reads every instance as it starts
 _STUBBED = ("glance", "neutron", "keystone", "cyborg", "manila", "ironic")
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

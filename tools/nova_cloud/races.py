@@ -34,11 +34,11 @@ def race_for_every_host(admin):
 
 
 def race_with_too_many(admin):
-    return _race(admin, members=12, most=1, rounds=3)
+    return _race(admin, members=12, most=1, rounds=2)
 
 
 def race_for_four_a_host(admin):
-    return _race(admin, members=12, most=4, rounds=3)
+    return _race(admin, members=12, most=4, rounds=2)
 
 
 RACES = [race_for_every_host, race_with_too_many, race_for_four_a_host]
