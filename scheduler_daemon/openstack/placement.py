@@ -1,5 +1,6 @@
 """Placement's API, reached with the options in [placement]."""
 
+import time
 from typing import Any, NamedTuple
 
 from oslo_config import cfg
@@ -11,6 +12,9 @@ from scheduler_daemon.model.text import mask_passwords
 VERSION = "1.36"
 _GROUP = "placement"
 _DEFAULT_SECONDS = 10.0
+# Keystone may lock a user after a few failures, and Nova shares this one.
+_REFUSED_SECONDS = 600
+_REFUSED = "Keystone refused the credentials in [placement]; correct them and restart"
 
 
 class Answer(NamedTuple):
@@ -36,6 +40,7 @@ class Placement:
                 '[placement] auth_type needs the extra "openstack": pip install ".[openstack]"'
             ) from None
         self._failures = (exceptions.ClientException, OSError)
+        self._unauthorized, self._refused_until = exceptions.Unauthorized, 0.0
         conf = config.oslo
         try:
             options = [
@@ -59,11 +64,14 @@ class Placement:
             raise InvalidInput(f"[placement]: {error}") from None
         except (cfg.Error, ValueError, TypeError) as error:
             raise InvalidInput(
-                f"[placement] has an option that is not valid ({type(error).__name__})"
+                f"[placement] has an option that is not valid ({type(error).__name__});"
+                " write $$ for a dollar sign"
             ) from None
 
     def ask(self, method: str, path: str, body: object = None, request_id: str | None = None) -> Answer:
         """Raises SchedulerUnavailable unless Placement itself has judged the call."""
+        if time.monotonic() < self._refused_until:
+            raise SchedulerUnavailable(_REFUSED)
         headers = {"OpenStack-API-Version": f"placement {VERSION}", "Accept": "application/json"}
         try:
             response = self._adapter.request(
@@ -75,6 +83,9 @@ class Placement:
                 raise_exc=False,
                 log=False,
             )
+        except self._unauthorized:
+            self._refused_until = time.monotonic() + _REFUSED_SECONDS
+            raise SchedulerUnavailable(_REFUSED) from None
         except self._failures as error:
             raise SchedulerUnavailable(
                 f"Placement is unavailable: {mask_passwords(str(error))[:300]}"

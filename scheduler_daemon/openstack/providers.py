@@ -64,8 +64,8 @@ class Providers:
             if (
                 old
                 and (old.provider.name, old.provider.parent) == (name, parent_name)
-                # Each claim moves the generation by one. Any further move may be a new inventory or trait.
-                and generation - old.generation == len(allocations.keys() - old.allocations.keys())
+                # One claim moves the generation by one, but so may several, and hide a changed trait.
+                and generation - old.generation == len(allocations.keys() - old.allocations.keys()) <= 1
             ):
                 provider = old.provider
             else:

@@ -95,6 +95,7 @@ class _Term:
         self._cells: dict[str, CellSync] = {}
         self._unusable: dict[str, str] = {}  # by cell, a URL that could not be opened
         self._written: object = None
+        self._known_cells: set[str] | None = None
         self._version = ""
         self._begun = self._handed = self._done = 0  # passes: the latest, the one that cells have, the last
         self._catalog.start()
@@ -155,6 +156,10 @@ class _Term:
             if uuid not in catalog.cells or catalog.cells[uuid].url != running.view.cell.url:
                 self._cells.pop(uuid).stop()
                 self._stored = stored_nodes(self._lease.store)
+        if self._known_cells != catalog.cells.keys():
+            for uuid in {each.cell for each in self._stored.values()} - catalog.cells.keys():
+                self._lease.remove_nodes(uuid, self._stored_in(uuid))
+            self._known_cells = set(catalog.cells)
         is_small = len(listing.trees) <= _SMALL_CLOUD
         for uuid, cell in catalog.cells.items():
             view = View(cell, listing, self._handed, is_small)
@@ -176,9 +181,11 @@ class _Term:
             return
         tables = CellTables(database, self._settings.general.service_down_time)
         reader = NodeReader(self._api, tables, self._providers, self._pool)
-        stored = [name for name, each in self._stored.items() if each.cell == cell.uuid]
-        self._cells[cell.uuid] = CellSync(self._lease, tables, reader, view, stored)
+        self._cells[cell.uuid] = CellSync(self._lease, tables, reader, view, self._stored_in(cell.uuid))
         self._cells[cell.uuid].start()
+
+    def _stored_in(self, cell: str) -> list[str]:
+        return [name for name, each in self._stored.items() if each.cell == cell]
 
     def _is_finished(self) -> bool:
         if not self._done < self._begun == self._handed:

@@ -97,7 +97,7 @@ class WriteThrough:
 
     def settle_doubts(self) -> None:
         """Take back what Placement wrote after its caller had been given an error."""
-        doubts = prompts.read_doubts(self._store)
+        doubts = prompts.watch_doubts(self._store)
         self._answering_since = {
             uuid: since for uuid, since in self._answering_since.items() if uuid in doubts
         }

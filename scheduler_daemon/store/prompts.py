@@ -11,6 +11,8 @@ from scheduler_daemon.store.connection import Store
 
 _REFRESH_SECONDS = 5
 _POLL_SECONDS = 0.02
+# With no worker watching, another scheduler may have made a like allocation, which would pass for ours.
+_UNWATCHED_SECONDS = 60
 
 Amounts = dict[str, dict[str, int]]  # by provider UUID
 
@@ -43,7 +45,10 @@ def await_refresh(store: Store) -> None:
 def put_doubts(store: Store, doubts: Mapping[str, list[DoubtfulWrite]]) -> None:
     if packed := {uuid: msgspec.json.encode(writes) for uuid, writes in doubts.items() if writes}:
         with store.reaching():
-            store.redis.hset(store.key("doubts"), mapping=packed)  # type: ignore[arg-type]
+            pipeline = store.redis.pipeline()
+            pipeline.hset(store.key("doubts"), mapping=packed)  # type: ignore[arg-type]
+            pipeline.expire(store.key("doubts"), _UNWATCHED_SECONDS)
+            pipeline.execute()
 
 
 def take_doubts(store: Store, uuids: list[str]) -> dict[str, list[DoubtfulWrite]]:
@@ -61,7 +66,10 @@ def doubts_of(store: Store, uuid: str) -> list[DoubtfulWrite]:
     return _decode(packed or b"[]")
 
 
-def read_doubts(store: Store) -> dict[str, list[DoubtfulWrite]]:
+def watch_doubts(store: Store) -> dict[str, list[DoubtfulWrite]]:
+    """They last only while some worker keeps calling this."""
+    with store.reaching():
+        store.redis.expire(store.key("doubts"), _UNWATCHED_SECONDS)
     return {uuid: _decode(packed) for uuid, packed in store.scan("doubts").items()}
 
 

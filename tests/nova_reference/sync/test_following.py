@@ -10,7 +10,7 @@ from scheduler_daemon.openstack import cell_sync, sync
 from scheduler_daemon.openstack.cell_tables import utc_now
 from scheduler_daemon.store.aggregates import put_aggregates
 from tests.harness.processes import wait_for
-from tests.nova_reference.sync.recorded_cloud import SMALL, cell_uuid
+from tests.nova_reference.sync.recorded_cloud import SMALL, cell_uuid, provider_uuid
 
 DISABLED = ["COMPUTE_STATUS_DISABLED"]
 
@@ -123,3 +123,29 @@ def test_the_sweep_finds_what_left_no_sign(cloud, mirror):
     mirror.start(nova_sync={"sweep_interval": 0.5})
     cloud.free(server)
     wait_for(lambda: not mirror.held("a"))
+
+
+def test_several_claims_in_one_call_do_not_hide_a_change_of_traits(cloud, mirror, placement):
+    cloud.add_host("a")
+    cloud.put("a.node", "traits", ["HW_CPU_X86_AVX"])
+    mirror.start()
+    cloud.put("a.node", "traits", [])
+    entry = {"consumer_generation": None, "project_id": "p", "user_id": "u"}
+    entry["allocations"] = {provider_uuid("a.node"): {"resources": SMALL}}
+    placement.call("POST", "/allocations", {str(uuid4()): entry for _ in range(2)})
+    mirror.refresh()
+    assert (mirror.node("a").traits, len(mirror.held("a"))) == ([], 2)
+
+
+@pytest.mark.parametrize("while_away", [False, True])
+def test_a_deleted_cell_takes_its_nodes_with_it(cloud, mirror, while_away):
+    cloud.add_cell("two"), cloud.add_host("a"), cloud.add_host("b", cell="two")
+    mirror.start()
+    assert len(mirror.entries) == 2
+    if while_away:
+        mirror.stop()
+    cloud.api.delete("host_mappings", host="b")
+    cloud.api.delete("cell_mappings", uuid=cell_uuid("two"))
+    if while_away:
+        mirror.start()
+    wait_for(lambda: [each.report.host for each in mirror.entries.values()] == ["a"])
