@@ -33,7 +33,7 @@ def parse_options():
     )
     parser.add_argument("--endurance-requests", type=int, default=100_000, metavar="N", help="for that part")
     parser.add_argument(
-        "--nova", action="store_true", help="also run nova-scheduler; slow, and needs MariaDB"
+        "--nova", action="store_true", help="also run nova-scheduler, in turns of its own; needs MariaDB"
     )
     parser.add_argument("--chart", type=Path, help="draw latency against the fleet's size to this file")
     return parser.parse_args()
