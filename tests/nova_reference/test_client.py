@@ -8,6 +8,9 @@ import pytest
 from nova import context, exception, objects, rpc
 from nova.scheduler.rpcapi import SchedulerAPI
 
+from scheduler_daemon.formats.wire_requests import spec_object
+from scheduler_daemon.model.request import NetworkMetadata
+from tests.builders import spec
 from tests.harness.processes import wait_for
 from tests.nova_reference.nova_side import configured, request_spec
 
@@ -139,3 +142,11 @@ def test_its_five_casts_are_served(client, caller, deployment, daemon):
     wait_for(lambda: zones() == {"az1": ["h1"]}, "the aggregate to go")
     assert "ERROR" not in daemon.log  # a cast that fails has no caller to tell
     assert caller.auth_token not in daemon.log
+
+
+@pytest.mark.parametrize("networks", [None, NetworkMetadata(physnets=["storage"], tunneled=True)])
+def test_nova_reads_the_spec_that_our_client_sends(networks):
+    sent = spec_object(spec(3, network_metadata=networks))
+    read = objects.RequestSpec.obj_from_primitive(sent)
+    physnets = read.network_metadata.physnets if "network_metadata" in read else None
+    assert (read.flavor.vcpus, physnets) == (3, networks and {"storage"})
