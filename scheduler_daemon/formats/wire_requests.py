@@ -144,7 +144,9 @@ def spec_object(spec: RequestSpec) -> dict[str, Any]:
         "pci_requests": wrap("InstancePCIRequests", "1.1", {"requests": devices}),
         "security_groups": wrap("SecurityGroupList", "1.1", {"objects": security_groups}),
     }
-    if (networks := data.pop("network_metadata")) is not None:  # Nova takes no null here
+    if data["instance_uuid"] is None:  # Nova takes no null for this field, or the next
+        del data["instance_uuid"]
+    if (networks := data.pop("network_metadata")) is not None:
         data["network_metadata"] = wrap("NetworkMetadata", "1.0", networks)
     return wrap("RequestSpec", "1.15", data)
 
