@@ -76,6 +76,10 @@ class Caller:
         except api.SchedulerError as error:
             outcome, problem = _OUTCOMES.get(type(error), "error"), str(error)
         end, nodes = time.time(), [request.target.node] if request.target else []
+        timeout = _HASTY_TIMEOUT_SECONDS if client is self._hasty else _TIMEOUT_SECONDS
+        if end - start > timeout and outcome != "error":
+            # oslo.messaging sends a call again when the broker is slow to confirm it, so a copy may yet run.
+            outcome, answer = "unknown", None
         if request.method == "select" and outcome in ("done", "no room"):
             self.last_decision_start = max(self.last_decision_start, start)
             nodes = [primary.node for primary, *_ in answer or ()]
