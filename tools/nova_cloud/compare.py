@@ -43,13 +43,14 @@ def measure(hosts, write_through=True, turns=3, seconds=4):
 
 
 def _compete(plane, fleet, write_through, turns, seconds):
-    figures, sides = Figures(len(fleet.nodes)), []
+    # Before the sync, whose reads of the instances would look like those of a cold cache.
+    _say("Starting nova-scheduler, and warming its cache.")
+    figures, sides = Figures(len(fleet.nodes)), [NovaScheduler(plane, fleet)]
     if write_through:
         _say("Starting the sync, and watching it idle.")
         sides.append(ours := WriteThrough(plane, fleet))
         figures.sync_first_pass_seconds, figures.sync_idle_share = ours.first_pass_seconds, ours.idle_share()
-    _say("Starting the schedulers, and warming them.")
-    sides = [NovaScheduler(plane, fleet), *sides, Standalone(plane, fleet)]
+    sides.append(Standalone(plane, fleet))
     for side in sides:
         side.turn(0, CALLERS, seconds / 4)
     for turn in range(1, turns + 1):
