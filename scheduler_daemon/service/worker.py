@@ -19,6 +19,7 @@ from scheduler_daemon.messaging.hooks import PacedServer
 from scheduler_daemon.messaging.notifications import Notifications
 from scheduler_daemon.model.errors import SchedulerError
 from scheduler_daemon.model.history import WorkerStatus
+from scheduler_daemon.model.text import printable
 from scheduler_daemon.monitoring.health import StoreState
 from scheduler_daemon.monitoring.server import MonitoringServer
 from scheduler_daemon.monitoring.tally import Tally
@@ -173,7 +174,7 @@ class Service:
     def __init__(self, config: Config) -> None:
         keeper, tally, bind = PolicyKeeper(config), Tally(), config.settings.monitoring.bind
         for warning in (*keeper.warnings(), *check_servers(config)):
-            LOG.warning("%s", warning)
+            LOG.warning("%s", printable(warning))
         self._monitoring = MonitoringServer(bind, [tally]) if bind else None
         self._worker = Worker(keeper, tally)
         self._worker.start()
