@@ -21,7 +21,7 @@ from scheduler_daemon.model.topology import SMALL_PAGE_KB
 from scheduler_daemon.store.connection import Store
 from scheduler_daemon.store.feed import LOST
 from scheduler_daemon.store.mirror import decode_claim, decode_state
-from scheduler_daemon.store.snapshots import has_lost_data, overdue, read_tables, snapshot_of
+from scheduler_daemon.store.snapshots import has_lost_data, read_tables, snapshot_of
 
 _SECOND_LOOK_SECONDS = 1.0  # workers sweep twice in this time
 _BATCH = 200
@@ -68,8 +68,8 @@ class Audit:
 class _Reading:
     def __init__(self, store: Store, ratio_keys: Mapping[str, str]) -> None:
         self._store, self._ratio_keys = store, ratio_keys
-        tables = read_tables(store)
-        self._snapshot = snapshot_of(store, tables)
+        tables, self._overdue = read_tables(store)
+        self._snapshot = snapshot_of(store, tables, self._overdue)
         self._table = OfflineFleet(self._snapshot).table
         self._states = {node: decode_state(packed) for node, packed in tables["states"].items()}
         self._claims = {uuid: decode_claim(packed) for uuid, packed in tables["claims"].items()}
@@ -209,7 +209,7 @@ class _Reading:
                 uuid.decode()
                 for uuid, _ in self._store.redis.zscan_iter(self._store.key("leases"), count=1000)
             }
-        for uuid in overdue(self._store, "leases") & self._claims.keys():
+        for uuid in self._overdue.claims & self._claims.keys():
             detail = f"its claim on {self._claims[uuid].node} has ended, and no daemon has swept it"
             yield self._about_instance("expired_claim", uuid, detail)
         for uuid in leased - self._claims.keys():

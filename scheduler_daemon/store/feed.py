@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -27,6 +27,13 @@ _HOLDS = {
 
 class StoreOnHold(SchedulerUnavailable):
     """Redis answers, but what it holds cannot be trusted yet."""
+
+
+class Overdue(NamedTuple):
+    """What awaits a sweep."""
+
+    claims: frozenset[str] = frozenset()  # the instances whose leases have ended
+    nodes: frozenset[str] = frozenset()  # those that have fallen silent
 
 
 class Copy(Protocol):
@@ -55,6 +62,7 @@ class FeedReader(Generic[C]):
         self.caught_up_at = time.monotonic()
         self.silence_is_doubtful = False  # nodes may be down only because Redis was away
         self.hold: str | None = None  # why nothing may be scheduled now
+        self.overdue = Overdue()  # for a read-only reader, as of the same moment as its copy
         self._store, self._new_copy, self._read_only = store, new_copy, read_only
         self._seen_id: str | None = None
         self._seen_token: str | None = None
@@ -88,7 +96,9 @@ class FeedReader(Generic[C]):
                 self.silence_is_doubtful = status == b"doubtful"
                 if self.hold and not self._read_only:
                     raise StoreOnHold(self.hold)
-                return _whereabouts(*reply[1:])
+                if self._read_only:
+                    self.overdue = Overdue(*(frozenset(map(bytes.decode, names)) for names in reply[1]))
+                return _whereabouts(*reply[2:])
         raise SchedulerUnavailable(
             "The fleet changes faster than it can be loaded; raise [store] feed_length"
         )

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 from msgspec import structs
@@ -17,7 +16,7 @@ from scheduler_daemon.model.request import HardPolicy
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
 from scheduler_daemon.store.aggregates import put_aggregates
 from scheduler_daemon.store.connection import Store
-from scheduler_daemon.store.feed import TABLES, FeedReader
+from scheduler_daemon.store.feed import TABLES, FeedReader, Overdue
 from scheduler_daemon.store.mirror import decode_aggregate, decode_claim, decode_state
 from scheduler_daemon.store.reports import pack_report, unpack_report
 
@@ -37,35 +36,21 @@ class RawTables:
             self.tables[table].pop(key, None)
 
 
-def read_tables(store: Store) -> dict[str, dict[str, bytes]]:
+def read_tables(store: Store) -> tuple[dict[str, dict[str, bytes]], Overdue]:
     """The tables as they were at one moment. Nothing is written."""
     reader = FeedReader(store, RawTables, read_only=True)
     reader.catch_up()
-    return reader.copy.tables
-
-
-def overdue(store: Store, name: str, seconds: float = 0) -> set[str]:
-    """The members of `leases` or `beats` whose time is more than `seconds` past, and that await a sweep."""
-    with store.reaching():
-        now, microseconds = store.redis.time()
-        members: Any = store.redis.zrangebyscore(
-            store.key(name), "-inf", (now - seconds) * 1000 + microseconds // 1000
-        )
-    return {member.decode() for member in members}
+    return reader.copy.tables, reader.overdue
 
 
 def read_snapshot(store: Store) -> FleetSnapshot:
     """The fleet as a worker would see it now."""
-    return snapshot_of(store, read_tables(store))
+    return snapshot_of(store, *read_tables(store))
 
 
-def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]]) -> FleetSnapshot:
-    ended, silent = (
-        overdue(store, "leases"),
-        overdue(store, "beats", store.settings.general.service_down_time),
-    )
+def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]], overdue: Overdue) -> FleetSnapshot:
     pending = defaultdict(list)
-    for uuid in sorted(tables["claims"].keys() - ended):
+    for uuid in sorted(tables["claims"].keys() - overdue.claims):
         claim = decode_claim(tables["claims"][uuid])
         pending[claim.node].append(claim.instance)
     nodes = []
@@ -73,7 +58,7 @@ def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]]) -> FleetSnaps
         state = decode_state(tables["states"][name])
         report = unpack_report(tables["nodes"][name], tables["instances"].get(name, b"[]"))
         pending[name] = [Layout.of(report).within(each) for each in pending[name]]
-        down = not state.up or name in silent
+        down = not state.up or name in overdue.nodes
         nodes.append(
             NodeEntry(
                 report,

@@ -7,9 +7,8 @@ import msgspec
 
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.store.connection import Store
-from scheduler_daemon.store.feed import TABLES, FeedReader
+from scheduler_daemon.store.feed import TABLES, FeedReader, Overdue
 from scheduler_daemon.store.mirror import Mirror, decode_aggregate
-from scheduler_daemon.store.snapshots import overdue
 
 _WITHOUT_INSTANCES = [table for table in TABLES if table != "instances"]
 
@@ -31,12 +30,15 @@ def read_view(store: Store) -> View:
     """As a worker sees it after a sweep. It has nodes' totals, and not their instances."""
     reader = FeedReader(store, Mirror, read_only=True, tables=_WITHOUT_INSTANCES)
     reader.catch_up()
-    _sweep(store, reader.copy.table)
+    _sweep(store, reader.copy.table, reader.overdue)
     return View(reader.copy.table, reader.hold)
 
 
 def read_nodes(store: Store, names: Collection[str]) -> FleetTable:
     """Far quicker than the whole view: only the hosts that have one of these names, on them or on a node."""
+    # Before the tables, or a worker's sweep in between would show in neither.
+    reader = FeedReader(store, Mirror, read_only=True, tables=())
+    reader.catch_up()
     wanted = {*names, *(name.lower() for name in names)}
     owners = {node: _decode_owner(packed) for node, packed in store.scan("states").items()}
     hosts = {
@@ -55,16 +57,16 @@ def read_nodes(store: Store, names: Collection[str]) -> FleetTable:
     for name, values in (("aggregates", aggregates), ("claims", store.scan("claims"))):
         for key, value in values.items():
             mirror.apply(name, key, value)
-    _sweep(store, mirror.table)
+    _sweep(store, mirror.table, reader.overdue)
     return mirror.table
 
 
-def _sweep(store: Store, table: FleetTable) -> None:
-    ended = overdue(store, "leases") & table.claims.keys()
+def _sweep(store: Store, table: FleetTable, overdue: Overdue) -> None:
+    ended = overdue.claims & table.claims.keys()
     _add_instances(store, table, sorted({table.claims[uuid].node for uuid in ended}))
     for uuid in ended:
         table.move_claim(uuid, None)
-    for node in overdue(store, "beats", store.settings.general.service_down_time):
+    for node in overdue.nodes:
         table.mark_down(node)
 
 

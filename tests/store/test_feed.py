@@ -1,13 +1,17 @@
+import itertools
 import random
+from functools import partial
 
 import numpy as np
+import pytest
 
 from scheduler_daemon.api import Aggregate, NoValidHost
 from scheduler_daemon.fleet.fleet import COLUMNS, Fleet
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.store.feed import FeedReader
 from scheduler_daemon.store.mirror import Mirror
-from scheduler_daemon.store.snapshots import RawTables, read_tables
+from scheduler_daemon.store.snapshots import RawTables, read_snapshot, read_tables
+from scheduler_daemon.store.views import read_nodes, read_view
 from tests.builders import instance, node, spec
 
 
@@ -66,7 +70,7 @@ def test_writes_during_a_paged_load_are_not_lost(ledger):
 
     reader = FeedReader(ledger.store, Disturbed)
     reader.catch_up()
-    assert reader.copy.tables == read_tables(ledger.store)
+    assert reader.copy.tables == read_tables(ledger.store)[0]
 
 
 def test_a_reader_that_the_feed_has_left_behind_reloads(ledger):
@@ -95,3 +99,41 @@ def test_more_than_a_page_of_news_and_a_batch_of_ended_leases(ledger):
         ledger.end_lease(number)
         ledger.agent.report(node("h2", vcpus=1, failed_builds=number))
     assert ledger.place(spec(1000), "big") == ["h1"]
+
+
+def looks_of_a_snapshot(store):
+    (entry,) = read_snapshot(store).nodes
+    return not entry.down, len(entry.pending)
+
+
+def looks_of_a_table(table):
+    return table.column("up").item(), len(table.claims)
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        looks_of_a_snapshot,
+        lambda store: looks_of_a_table(read_view(store).table),
+        lambda store: looks_of_a_table(read_nodes(store, ["h1"])),
+    ],
+    ids=["snapshot", "view", "nodes"],
+)
+def test_a_reading_shows_what_has_timed_out_whenever_a_worker_sweeps_it(ledger, look, monkeypatch):
+    evaluate, scan = ledger.store._evaluate, ledger.store.redis.hscan
+    for moment in range(14):
+        ledger.agent.report(node("h1"))
+        ledger.place(spec(), f"a{moment}")
+        ledger.end_lease(f"a{moment}")
+        ledger.fall_silent("h1")
+        steps = itertools.count()
+
+        def then_sweep(command, *arguments, steps=steps, moment=moment, **options):
+            reply = command(*arguments, **options)
+            if next(steps) == moment:
+                ledger.worker.keep_up()
+            return reply
+
+        monkeypatch.setattr(ledger.store, "_evaluate", partial(then_sweep, evaluate))
+        monkeypatch.setattr(ledger.store.redis, "hscan", partial(then_sweep, scan))
+        assert look(ledger.store) == (False, 0), moment

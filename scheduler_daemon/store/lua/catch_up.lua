@@ -63,4 +63,9 @@ for _, uuid in ipairs(call.request and redis.call('HKEYS', key_for('settled', ca
   settled[#settled + 1] = {uuid, redis.call('HGET', key_for('settled', call.request), uuid)}
 end
 local status = is_full and 'full' or hold() or (now < meta_number('doubtful_until') and 'doubtful') or 'current'
-return {identity(), expired, status, entries, reported, members, settled, now}
+-- A reader that may not sweep learns what a sweep would take. In a later call, a worker might have taken it.
+local overdue = call.read_only and {
+  redis.call('ZRANGEBYSCORE', key('leases'), '-inf', now),
+  redis.call('ZRANGEBYSCORE', key('beats'), '-inf', now - call.down_time),
+} or {}
+return {identity(), expired, status, entries, overdue, reported, members, settled, now}
