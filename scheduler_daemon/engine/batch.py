@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from scheduler_daemon.engine import catalog
 from scheduler_daemon.engine.chain import rank_hosts
-from scheduler_daemon.engine.drivers import FilterScheduler
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.engine.ranking import Ranking
 from scheduler_daemon.engine.scaling import scaled, total_of, weighing_of
@@ -21,14 +19,8 @@ from scheduler_daemon.weights.base import Weigher
 
 def judges_each_host_alone(policy: Policy, request: Request) -> bool:
     """Whether an instance changes only its own host's verdict and values, and only by its size."""
-    return not (
-        policy.has_plugins
-        or type(policy.driver) is not FilterScheduler
-        or any(type(weigher) not in catalog.DEFAULT_WEIGHERS for weigher in policy.weighers)
-        or policy.settings.filter_scheduler.image_props_weight_multiplier
-        or request.spec.instance_group
-        or request.spec.is_rebuild
-        or "query" in request.spec.scheduler_hints
+    return policy.is_plain and not (
+        request.spec.instance_group or request.spec.is_rebuild or "query" in request.spec.scheduler_hints
     )
 
 

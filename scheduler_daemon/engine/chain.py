@@ -26,11 +26,17 @@ def rank_hosts(
     *,
     weigh: bool = True,
     refused: Collection[str] = (),
+    fewest: int | None = None,
 ) -> tuple[Fleet, Shortlist]:
-    """The fleet as it truly is, and the hosts that are left with their scores."""
+    """The fleet as it truly is, and the hosts that are left with their scores.
+
+    With `fewest`, the list may hold only the best of them.
+    """
+    if not policy.is_plain or request.spec.is_rebuild:
+        fewest = None
     truth, forced = Fleet(table, policy.ratio_keys), request.spec.skips_filters
     filters, weighers = [] if forced else policy.filters, policy.weighers if weigh else []
-    hosts = Shortlist(truth, request, random, funnel, filters, weighers)
+    hosts = Shortlist(truth, request, random, funnel, filters, weighers, fewest)
     keep_all(hosts, policy.hard_rules)
     if refused:
         hosts.keep(_PlacementRefusals(policy.settings, refused))

@@ -104,7 +104,8 @@ class _Planner:
         for uuid in self._unplaced:
             if uuid in self._nodes:
                 continue  # placed with the first, in a batch
-            truth, hosts = self._rank(uuid, len(self._nodes))
+            is_batch = uuid == self._unplaced[0] and self._suits_a_batch()
+            truth, hosts = self._rank(uuid, len(self._nodes), whole=is_batch or self._given.explain)
             if self._given.explain and decision.explanation is None:
                 decision.explanation = explain(self._funnel, hosts, truth)
             if not len(hosts):
@@ -117,7 +118,7 @@ class _Planner:
                 if self._given.keep_grounds:
                     decision.grounds = dict.fromkeys(self._unplaced, grounds(self._funnel, hosts, None))
                 return decision
-            if uuid == self._unplaced[0] and self._suits_a_batch():
+            if is_batch:
                 placements += self._place_batch(hosts, decision, undo)
                 continue
             self._ranked = Ranking(hosts.rows, hosts.totals(), self._table.name_order)
@@ -132,7 +133,7 @@ class _Planner:
             decision.plan = Plan(placements=placements, aggregates_version=version, group=self._group_guard())
         return decision
 
-    def _rank(self, uuid: str, index: int) -> tuple[Fleet, Shortlist]:
+    def _rank(self, uuid: str, index: int, *, whole: bool) -> tuple[Fleet, Shortlist]:
         self._request.instance_uuid, self._request.index = uuid, index
         return rank_hosts(
             self._policy,
@@ -141,6 +142,7 @@ class _Planner:
             self._funnel,
             self._given.random,
             refused=self._given.refused,
+            fewest=None if whole else self._subset_size() + 1,
         )
 
     def _suits_a_batch(self) -> bool:
@@ -166,10 +168,13 @@ class _Planner:
 
     def _pick(self, ranking: Ranking) -> int:
         options, refusals = self._policy.settings.filter_scheduler, self._given.refusals
-        # Workers that keep losing to each other first break ties at random, then give up a little weight.
-        subset = max(options.host_subset_size, min(4 ** min(refusals - 1, 8), _WIDEST_SPREAD))
         shuffle = options.shuffle_best_same_weighed_hosts or refusals > 0 or self._given.is_contended
-        return ranking.pick(self._given.random, int(subset), shuffle)
+        return ranking.pick(self._given.random, self._subset_size(), shuffle)
+
+    def _subset_size(self) -> int:
+        """Workers that keep losing to each other first break ties at random, then give up a little weight."""
+        spread = min(4 ** min(self._given.refusals - 1, 8), _WIDEST_SPREAD)
+        return int(max(self._policy.settings.filter_scheduler.host_subset_size, spread))
 
     def _place(self, uuid: str, row: int) -> Placement:
         limits: dict[str, int] = {}
@@ -240,12 +245,7 @@ class _Planner:
         wanted = self._policy.settings.scheduler.max_attempts - 1 if self._call.return_alternates else 0
         alternates: dict[str, list[Selection]] = {}
         if wanted:
-            if hosts is None or len(instances) > 1:
-                _, hosts = self._rank(instances[-1], len(instances) - 1)
-                self._ranked = Ranking(hosts.rows, hosts.totals(), table.name_order)
-            for cell in {table.cells[row] for row in primaries}:
-                in_cell = hosts.fleet.in_cell(cell) if len(table.cells.values) > 1 else None
-                chosen = self._ranked.best(wanted, without=primaries, among=in_cell)
+            for cell, chosen in self._alternates(hosts, primaries, wanted).items():
                 for row in chosen:
                     self._note_plugin_limits(row)
                 alternates[cell] = [
@@ -258,6 +258,25 @@ class _Planner:
             ]
             for uuid, row in zip(instances, primaries, strict=True)
         ]
+
+    def _alternates(self, hosts: Shortlist | None, primaries: list[int], wanted: int) -> dict[str, list[int]]:
+        """Rows, by cell."""
+        instances, table = self._call.instances, self._table
+
+        def best_of(hosts: Shortlist) -> dict[str, list[int]]:
+            has_cells = len(table.cells.values) > 1
+            return {
+                cell: self._ranked.best(wanted, primaries, hosts.fleet.in_cell(cell) if has_cells else None)
+                for cell in {table.cells[row] for row in primaries}
+            }
+
+        if hosts is not None and len(instances) == 1:
+            found = best_of(hosts)
+            if min(map(len, found.values())) == wanted or len(hosts) == np.count_nonzero(self._funnel.left):
+                return found
+        _, hosts = self._rank(instances[-1], len(instances) - 1, whole=True)
+        self._ranked = Ranking(hosts.rows, hosts.totals(), table.name_order)
+        return best_of(hosts)
 
     def _note_plugin_limits(self, row: int) -> None:
         """A filter written for Nova may leave limits on a host, for its compute service to enforce."""

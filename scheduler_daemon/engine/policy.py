@@ -10,7 +10,13 @@ import msgspec
 from scheduler_daemon.conf.policy_file import is_missing, with_policy_file
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.engine import catalog
-from scheduler_daemon.engine.drivers import Driver, HostManager, IsolatedDriver, IsolatedHostManager
+from scheduler_daemon.engine.drivers import (
+    Driver,
+    FilterScheduler,
+    HostManager,
+    IsolatedDriver,
+    IsolatedHostManager,
+)
 from scheduler_daemon.engine.loading import Loader, check_global_options, offer_options_globally
 from scheduler_daemon.engine.per_host import PerHostFilter, PerHostWeigher
 from scheduler_daemon.filters import aggregates, groups, load, location, parts, resources, service
@@ -88,6 +94,12 @@ class Policy:
         self.has_plugins = not all(map(_is_built_in, self._classes))
         if self.has_plugins:
             check_global_options()
+        # The engine's shortcuts are made for these rules alone.
+        self.is_plain = (
+            not (self.has_plugins or settings.filter_scheduler.image_props_weight_multiplier)
+            and driver is FilterScheduler
+            and set(weighers) <= set(catalog.DEFAULT_WEIGHERS)
+        )
 
     def _hard_rule_classes(self) -> list[Any]:
         options = self.settings.scheduler

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.engine.blame import blaming
+from scheduler_daemon.engine.leaders import find_leaders
 from scheduler_daemon.engine.per_host import PerHostFilter, PerHostWeigher
 from scheduler_daemon.engine.scaling import scaled, total_of, weighing_of
 from scheduler_daemon.filters.base import Filter, IsolatedFilter
@@ -61,6 +62,7 @@ class Shortlist:
         funnel: Funnel,
         filters: Sequence[Filter],
         weighers: Sequence[Weigher | PerHostWeigher],
+        fewest: int | None = None,
     ) -> None:
         self.fleet = fleet
         self.request = request
@@ -68,6 +70,7 @@ class Shortlist:
         self._funnel = funnel
         self._filters = filters
         self._weighers = weighers
+        self._fewest = fewest  # if set, weighing may leave only the best hosts, and at least so many
         self._rows: Rows | None = None
         self._scores: dict[str, Column] = {}
 
@@ -92,7 +95,11 @@ class Shortlist:
         self._keep_all(self._filters)
 
     def apply_weighers(self) -> None:
-        if len(self) > 1:
+        if self._fewest and (
+            leaders := find_leaders(self.fleet, self.request, self._weighers, self._funnel.left, self._fewest)
+        ):
+            self._rows, self._scores = leaders
+        elif len(self) > 1:
             with blaming() as suspect:
                 for weigher in self._weighers:
                     suspect.name = weigher.name

@@ -19,9 +19,17 @@ class KeptColumns:
     def __init__(self) -> None:
         self._journal: list[int] = []
         self._columns: OrderedDict[Hashable, tuple[Column, Column, int]] = OrderedDict()
+        self.notes: dict[Hashable, Any] = {}  # others' results, which are forgotten with the journal
+
+    @property
+    def position(self) -> int:
+        return len(self._journal)
+
+    def changes_since(self, position: int) -> set[int]:
+        return set(self._journal[position:])
 
     def note_change(self, row: int) -> None:
-        if self._columns:
+        if self._columns or self.notes:
             self._journal.append(row)
             if len(self._journal) > _LONGEST_JOURNAL:
                 self.forget()
@@ -29,6 +37,7 @@ class KeptColumns:
     def forget(self) -> None:
         self._journal.clear()
         self._columns.clear()
+        self.notes.clear()
 
     def get(self, key: Hashable, formula: Formula) -> Column:
         """`key` must hold all that the formula depends on, other than the row."""

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from scheduler_daemon import api
-from scheduler_daemon.engine import decision
+from scheduler_daemon.engine import decision, leaders
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.model.ledger import Claim, NodeState
-from tests.builders import GB, fleet, instance, node, spec, uid
+from tests.builders import GB, fleet, group, instance, node, spec, uid
 
 POLICIES = [
     {},
@@ -88,3 +88,52 @@ def test_kept_columns_follow_every_kind_of_change(seed):
         kept, table.kept = table.kept, type(table.kept)()
         assert remembered == outcome(policy, offline, call)
         table.kept = kept
+
+
+def varied_node(rng, number):
+    sizes = {"vcpus": rng.randint(8, 64), "ram": rng.randint(8, 64) * GB, "disk": rng.choice([100, 200, 900])}
+    return node(
+        f"h{number}",
+        **sizes,
+        num_io_ops=rng.choice([0] * 30 + [1, 2, rng.randrange(9)]),
+        failed_builds=int(rng.random() < 0.01),
+        hypervisor_version=rng.choice([7, 8, 8, 9]),
+        cell=uid(min(rng.randrange(12), 2)),
+    )
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_scoring_only_the_leaders_decides_as_scoring_every_host_does(seed, monkeypatch):
+    rng, policy, _ = world(seed)
+    metadata = {"availability_zone": "z", **({"ram_weight_multiplier": "-0.5"} if seed // 6 == 1 else {})}
+    zone = api.Aggregate(name="z", hosts=[f"h{number}" for number in range(0, 300, 3)], metadata=metadata)
+    offline = OfflineFleet(fleet(*(varied_node(rng, number) for number in range(300)), aggregates=[zone]))
+    table, proofs = offline.table, []
+    monkeypatch.setattr(leaders, "KEPT_SHARE", rng.choice([0.02, 0.1]))
+    monkeypatch.setattr(leaders, "KEPT_AT_EACH_END", rng.choice([2, 8]))
+    monkeypatch.setattr(leaders, "USES_BETWEEN_SURVEYS", 30)
+    monkeypatch.setattr(leaders, "Leaders", lambda *given: proofs.append(1) or given)
+
+    def decide(call, smallest_fleet, refusals):
+        monkeypatch.setattr(leaders, "SMALLEST_FLEET", smallest_fleet)
+        where, dice = offline.locate([], None), np.random.default_rng(0)
+        given = decision.Circumstances(api.Context(), where, dice, refusals, keep_grounds=True)
+        return decision.decide(policy, table, call, given)
+
+    for step in range(150):
+        number = rng.randrange(300)
+        table.put_node(f"h{number}", varied_node(rng, number).packed_facts())
+        table.put_state(f"h{number}", NodeState(up=rng.random() < 0.8, reported={"VCPU": rng.randrange(9)}))
+        request = spec(
+            rng.choice([1, 2, 16]),
+            rng.choice([1, 4, 24]) * GB,
+            availability_zone=rng.choice([None, "z", "nova"]),
+            instance_group=rng.choice([None, None, None, group("anti-affinity"), group("soft-affinity")]),
+        )
+        call = api.SelectCall(request, [uid((step, each)) for each in range(rng.choice([1, 1, 3]))])
+        refusals = rng.choice([0, 0, 0, 1, 2])
+        quick, whole = decide(call, 0, refusals), decide(call, 10**6, refusals)
+        assert (quick.selections, quick.plan, quick.grounds) == (whole.selections, whole.plan, whole.grounds)
+        for each in whole.plan.placements if whole.plan else ():
+            table.move_claim(each.instance.uuid, Claim(each.node, each.instance))
+    assert proofs or "enabled_filters" in POLICIES[seed % len(POLICIES)]  # those may drop every kept host
