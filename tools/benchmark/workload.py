@@ -13,6 +13,7 @@ FLAVORS = [
     for vcpus in (1, 2, 4, 8)
 ]
 _MODELS = [(64, 262_144, 3600), (96, 393_216, 7200), (128, 524_288, 7200)]
+_RACK = 40  # hosts
 _GROUP_SHARE = 0.2
 _GROUPS = 500
 
@@ -50,7 +51,14 @@ def fleet(hosts, instances_each=10):
         api.Aggregate(name=zone, metadata={"availability_zone": zone}, hosts=names[index :: len(ZONES)])
         for index, zone in enumerate(ZONES)
     ]
-    return api.FleetSnapshot(entries, zones)
+    racks = [
+        api.Aggregate(
+            name=f"rack-{number}", metadata={"rack": f"r{number}"}, hosts=names[first : first + _RACK]
+        )
+        for number, first in enumerate(range(0, hosts, _RACK))
+    ]
+    fast_disks = api.Aggregate(name="ssd", metadata={"ssd": "true"}, hosts=rng.sample(names, hosts // 4))
+    return api.FleetSnapshot(entries, [*zones, *racks, fast_disks])
 
 
 def numa_fleet(hosts):
