@@ -73,6 +73,7 @@ class FleetTable:
         self.node_of_uuid: dict[str, str] = {}
         self.claims: dict[str, Claim] = {}
         self.aggregates: dict[str, Aggregate] = {}
+        self.aggregates_of_zone: dict[str, list[str]] = {}  # other threads read these, so none is changed
         self.aggregates_version = ""
         self.inventories: Distinct[Mapping[str, Inventory]] = Distinct()
         self.traits: Distinct[frozenset[str]] = Distinct()
@@ -308,9 +309,15 @@ class FleetTable:
             self._tags.outdate(claim.node)
 
     def put_aggregate(self, uuid: str, aggregate: Aggregate | None) -> None:
-        self.aggregates.pop(uuid, None)
+        zones = self.aggregates_of_zone
+        if (old := self.aggregates.pop(uuid, None)) and (zone := old.availability_zone):
+            zones[zone] = [other for other in zones[zone] if other != uuid]
+            if not zones[zone]:
+                del zones[zone]
         if aggregate:
             self.aggregates[uuid] = aggregate
+            if zone := aggregate.availability_zone:
+                zones[zone] = [*zones.get(zone, ()), uuid]
         self._memberships = self._aggregate_keys = self._provided_classes = None
         self.verdicts.forget()
         self.kept.forget()

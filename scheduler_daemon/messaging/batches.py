@@ -1,16 +1,16 @@
 """Sending notifications in batches. Like hooks.py, this reaches into oslo.messaging's private parts."""
 
+import os
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import amqp
-import msgspec
-from oslo_messaging._drivers.amqp import _add_unique_id, pack_context
-from oslo_messaging._drivers.common import serialize_msg
+from oslo_messaging._drivers.amqp import pack_context
 from oslo_messaging.transport import NotificationTransport
 
-_PERSISTENT = 2
+from scheduler_daemon.messaging import frames
 
 
 class _Message(NamedTuple):
@@ -65,8 +65,9 @@ class BatchingTransport(NotificationTransport):  # type: ignore[misc]
                 return
             try:
                 channel, self._returned = self._channel_beside(link.channel), 0
-                for message in messages:
-                    channel._basic_publish(_packed(message), *route, mandatory=True)
+                with suppress(TimeoutError):
+                    channel.connection.drain_events(timeout=0)  # a dead link must show before the commit
+                frames.publish(channel, *route, map(_packed, messages), mandatory=True)
                 committing = True
                 channel.tx_commit()
             except (OSError, amqp.AMQPError) as error:
@@ -98,15 +99,7 @@ class BatchingTransport(NotificationTransport):  # type: ignore[misc]
         self._returned += 1
 
 
-def _packed(message: _Message) -> Any:
-    body = dict(message.body)
-    _add_unique_id(body)
+def _packed(message: _Message) -> dict[str, Any]:
+    body = {**message.body, "_unique_id": os.urandom(16).hex()}
     pack_context(body, message.context)
-    return amqp.Message(
-        msgspec.json.encode(serialize_msg(body) if message.version == 2.0 else body),
-        content_type="application/json",
-        content_encoding="utf-8",
-        application_headers={},
-        delivery_mode=_PERSISTENT,
-        priority=0,
-    )
+    return frames.enveloped(body) if message.version == 2.0 else body

@@ -8,6 +8,8 @@ from typing import Any
 from oslo_context.context import RequestContext
 from oslo_messaging.rpc.server import RPCServer
 
+from scheduler_daemon.messaging.replies import QuicklyAnswered
+
 LOG = logging.getLogger(__name__)
 
 MESSAGE_ID = "scheduler_message_id"  # added to a call's context; every worker sees the same for one fanout
@@ -35,6 +37,12 @@ def poll_often(listener: Any) -> None:
         connection._poll_timeout = min(connection._poll_timeout, _POLL_SECONDS)
 
 
+def _wait_patiently(connection: Any) -> None:
+    """After each message a consumer wakes in 1, 2 and 4 ms, for chores that only notifications have."""
+    consume = connection.consume
+    connection.consume = lambda timeout: consume(_POLL_SECONDS)
+
+
 def _connection_of(listener: Any) -> Any:
     """None for a driver that is not RabbitMQ's."""
     return getattr(getattr(listener._poll_style_listener, "conn", None), "connection", None)
@@ -55,6 +63,9 @@ class PacedServer(RPCServer):  # type: ignore[misc]
         self._poller = listener._poll_style_listener
         self._connection = _connection_of(listener)
         poll_often(listener)
+        if self._connection is not None:
+            self._poller.message_cls = QuicklyAnswered
+            _wait_patiently(self._connection)
         return listener
 
     def _on_incoming(self, incoming: list[Any]) -> None:

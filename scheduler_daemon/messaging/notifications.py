@@ -23,7 +23,7 @@ from scheduler_daemon.model.text import mask_passwords, printable
 
 LOG = logging.getLogger(__name__)
 
-_GATHER_SECONDS = 0.03  # an event waits this long for others, since a batch costs far less for each
+_GATHER_SECONDS = 0.1  # an event waits this long for others, since a batch costs far less for each
 _LARGEST_BATCH = 100
 _SECONDS_BETWEEN_WARNINGS = 60
 

@@ -14,6 +14,7 @@ from scheduler_daemon.planning.capacity import room_for
 from scheduler_daemon.planning.watched_flavors import WatchedFlavor
 from scheduler_daemon.service.claimer import Claimer
 from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.feed import Lookup
 
 LOG = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class CapacityWatch:
     def _count(self, flavor: WatchedFlavor) -> int:
         spec = flavor.call.spec
         with self.claimer.lock:
-            found = self.claimer.reader.catch_up(mentioned_instances(flavor.call), spec.group_uuid)
+            found = self.claimer.reader.catch_up(Lookup(mentioned_instances(flavor.call), spec.group_uuid))
             room = room_for(self.current_policy(), self.claimer.table, spec, found)
         is_low = room.fits < flavor.threshold
         if self.store.run("capacity", flavor=flavor.name, low=is_low, at=round(found.now * 1000)):

@@ -22,8 +22,8 @@ from scheduler_daemon.model.request import SelectCall
 from scheduler_daemon.monitoring.tally import Tally
 from scheduler_daemon.store import claims
 from scheduler_daemon.store.claims import Claimant, ClaimRefused
-from scheduler_daemon.store.connection import Store
-from scheduler_daemon.store.feed import FeedReader, StoreOnHold
+from scheduler_daemon.store.connection import Command, Store
+from scheduler_daemon.store.feed import FeedReader, Lookup, StoreOnHold
 from scheduler_daemon.store.mirror import Mirror
 
 _LOOK_AT_REDIS_SECONDS = 0.2
@@ -54,6 +54,7 @@ class Claimer:
         self._random = np.random.default_rng()
         self._policy: Policy | None = None
         self._contended_until = 0.0
+        self._waiting: dict[int, Lookup] = {}  # by thread
         self._outage: SchedulerUnavailable | None = None
 
     @property
@@ -85,13 +86,12 @@ class Claimer:
 
         def attempt() -> Decision:
             clock = _Stopwatch()
+            lookup = Lookup(mentioned_instances(call), call.spec.group_uuid, claimant.request)
             try:
-                with self._turn(deadline), self._watching_redis():
+                with self._turn(lookup, deadline), self._watching_redis():
                     clock.end("wait")
                     self._adopt(policy)
-                    found = self.reader.catch_up(
-                        mentioned_instances(call), call.spec.group_uuid, claimant.request
-                    )
+                    found = self.reader.catch_up(lookup)
                     clock.end("catch_up")
                     on_current()
                     recording = policy.settings.store.history_size > 0
@@ -111,7 +111,7 @@ class Claimer:
                     decision = decide(policy, self.table, call, given)
                     clock.end("decide")
                     if decision.plan:
-                        claims.claim(self._store, decision.plan, claimant)
+                        claims.claim(self._store, decision.plan, claimant, self._next_catch_up())
                         clock.end("claim")
                     return decision
             except ClaimRefused:
@@ -179,14 +179,23 @@ class Claimer:
             self._store.settings = structs.replace(policy.settings, store=self._store.settings.store)
             self._policy = policy
 
+    def _next_catch_up(self) -> Command | None:
+        """That of the request which has waited longest. Sent behind a claim, it saves a round trip."""
+        lookup = next(iter(self._waiting.copy().values()), None)
+        return lookup and self.reader.ask_ahead(lookup)
+
     @contextmanager
-    def _turn(self, deadline: float) -> Iterator[None]:
-        while not self.lock.acquire(timeout=_LOOK_AT_REDIS_SECONDS):
-            # While one thread waits on a Redis that is away, the others need not queue up to do the same.
-            if outage := self._outage:
-                raise SchedulerUnavailable(str(outage))
-            if time.monotonic() > deadline:
-                raise SchedulerBusy("The worker is too busy to start on this request in time")
+    def _turn(self, lookup: Lookup, deadline: float) -> Iterator[None]:
+        self._waiting[threading.get_ident()] = lookup
+        try:
+            while not self.lock.acquire(timeout=_LOOK_AT_REDIS_SECONDS):
+                # While one thread waits on a Redis that is away, the others need not queue up to do the same.
+                if outage := self._outage:
+                    raise SchedulerUnavailable(str(outage))
+                if time.monotonic() > deadline:
+                    raise SchedulerBusy("The worker is too busy to start on this request in time")
+        finally:
+            del self._waiting[threading.get_ident()]
         try:
             yield
         finally:

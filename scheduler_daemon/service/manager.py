@@ -152,5 +152,4 @@ class Manager:
 
     def _zone_aggregates(self, spec: RequestSpec) -> list[str]:
         zone = None if spec.is_rebuild else spec.availability_zone
-        known = list(self._claimer.table.aggregates.values()) if zone else []
-        return [aggregate.uuid for aggregate in known if aggregate.availability_zone == zone]
+        return self._claimer.table.aggregates_of_zone.get(zone, []) if zone else []

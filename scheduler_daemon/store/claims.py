@@ -8,7 +8,7 @@ from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.fields import canonical_json
 from scheduler_daemon.model.ledger import Plan
 from scheduler_daemon.model.request import SelectCall
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.connection import Command, Store
 
 
 class ClaimRefused(Exception):
@@ -39,10 +39,10 @@ class Claimant:
         return cls(digest_of(call.spec, call.instance_uuids, node_uuid), None)
 
 
-def claim(store: Store, plan: Plan, claimant: Claimant) -> None:
+def claim(store: Store, plan: Plan, claimant: Claimant, then: Command | None = None) -> None:
     direct = claimant.request is None
     if refusal := store.run(
-        "claim", plan=plan, digest=claimant.digest, request=claimant.request, direct=direct
+        "claim", then, plan=plan, digest=claimant.digest, request=claimant.request, direct=direct
     ):
         raise ClaimRefused(*(part.decode() for part in refusal))
 

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 from itertools import chain
@@ -36,6 +37,20 @@ class Identity(msgspec.Struct):
     aggregates: bool
 
 
+_decode_identity = msgspec.json.Decoder(Identity).decode
+
+
+@dataclass(slots=True)
+class Command:
+    script: str
+    arguments: list[Any]
+    reply: Any = None
+
+    @property
+    def words(self) -> tuple[Any, ...]:
+        return b"EVALSHA", _digest(self.script), 0, *self.arguments
+
+
 class Store:
     def __init__(self, settings: options.Settings) -> None:
         self.settings = settings
@@ -46,8 +61,14 @@ class Store:
     def key(self, name: str) -> str:
         return f"{self.settings.store.key_prefix}:{name}"
 
-    def run(self, script: str, **arguments: Any) -> Any:
-        """Run a script from `lua/`. Every one is safe to repeat. Arguments that are None are left out."""
+    def run(self, script: str, then: Command | None = None, /, **arguments: Any) -> Any:
+        """Run a script from `lua/`. Every one is safe to repeat. Arguments that are None are left out.
+
+        `then` follows in the same round trip. It gets its reply, unless it fails.
+        """
+        return self.evaluate(self.command(script, **arguments), then)
+
+    def command(self, script: str, **arguments: Any) -> Command:
         settings = self.settings
         call = {
             "prefix": settings.store.key_prefix,
@@ -60,28 +81,52 @@ class Store:
             **arguments,
         }
         packed = msgspec.json.encode({name: value for name, value in call.items() if value is not None})
-        return self._evaluate(script, packed)
+        return Command(script, [packed])
+
+    def pulse_command(self, beats: Iterable[tuple[str, int, str]]) -> Command:
+        mark = self._known.mark if self._known else ""
+        return Command("pulse", [self.settings.store.key_prefix, mark, *chain.from_iterable(beats)])
 
     def pulse(self, beats: Iterable[tuple[str, int, str]]) -> bool:
         """Nodes' names, numbers and digests. False if any needs a whole heartbeat."""
-        mark = self._known.mark if self._known else ""
-        return bool(
-            self._evaluate("pulse", self.settings.store.key_prefix, mark, *chain.from_iterable(beats))
-        )
+        return bool(self.evaluate(self.pulse_command(beats)))
 
-    def _evaluate(self, script: str, *arguments: Any) -> Any:
+    def evaluate(self, command: Command, then: Command | None = None) -> Any:
+        commands = [command, then] if then else [command]
         with self.reaching():
-            try:
-                return self.redis.evalsha(_digest(script), 0, *arguments)
-            except NoScriptError:
-                self.redis.script_load(_source(script))
-                return self.redis.evalsha(_digest(script), 0, *arguments)
+            if isinstance((replies := self._exchange(commands))[0], NoScriptError):
+                self.redis.script_load(_source(command.script))
+                replies = self._exchange(commands)
+            if isinstance(replies[0], redis.ResponseError):
+                raise replies[0]
+        if then and not isinstance(replies[1], redis.ResponseError):
+            then.reply = replies[1]
+        return replies[0]
+
+    def _exchange(self, commands: Sequence[Command]) -> list[Any]:
+        """On a bare connection, since the client's own way costs as much again as the round trip."""
+        pool = self.redis.connection_pool
+        connection: Any = pool.get_connection()
+
+        def exchange() -> list[Any]:
+            connection.send_packed_command(connection.pack_commands([each.words for each in commands]))
+            return [_reply_on(connection) for _ in commands]
+
+        try:
+            return list(connection.retry.call_with_retry(exchange, lambda _: connection.disconnect()))
+        except BaseException:
+            connection.disconnect()  # a reply may still be on its way
+            raise
+        finally:
+            pool.release(connection)
 
     def run_and_remember(self, script: str, **arguments: Any) -> list[Any]:
         """For the scripts whose reply starts with the store's identity."""
-        identity, *reply = self.run(script, **arguments)
-        self._known = msgspec.json.decode(identity, type=Identity)
-        return list(reply)
+        return self.remember(self.run(script, **arguments))
+
+    def remember(self, reply: list[Any]) -> list[Any]:
+        self._known = _decode_identity(reply[0])
+        return reply[1:]
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
@@ -126,6 +171,13 @@ class Store:
     def close(self) -> None:
         self.redis.close()
         self.redis.connection_pool.disconnect()
+
+
+def _reply_on(connection: Any) -> Any:
+    try:
+        return connection.read_response()
+    except redis.ResponseError as error:
+        return error
 
 
 @cache

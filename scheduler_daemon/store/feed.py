@@ -8,7 +8,7 @@ import msgspec
 
 from scheduler_daemon.model.errors import SchedulerUnavailable
 from scheduler_daemon.model.ledger import Whereabouts
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.connection import Command, Store
 
 # In the order of a load: a node's facts come before what hangs on them.
 TABLES = ("versions", "aggregates", "nodes", "instances", "states", "claims")
@@ -27,6 +27,17 @@ _HOLDS = {
 
 class StoreOnHold(SchedulerUnavailable):
     """Redis answers, but what it holds cannot be trusted yet."""
+
+
+class Lookup(NamedTuple):
+    """What one request needs to have located."""
+
+    instances: list[str] | None = None
+    group: str | None = None
+    request: str | None = None
+
+
+_NOTHING = Lookup()
 
 
 class Overdue(NamedTuple):
@@ -66,22 +77,19 @@ class FeedReader(Generic[C]):
         self._store, self._new_copy, self._read_only = store, new_copy, read_only
         self._seen_id: str | None = None
         self._seen_token: str | None = None
+        self._ahead: tuple[Lookup, Command] | None = None
 
-    def catch_up(
-        self, instances: list[str] | None = None, group: str | None = None, request: str | None = None
-    ) -> Whereabouts:
-        """Afterwards the copy holds every write that came before this call."""
-        first_reload = self.reloads
+    def ask_ahead(self, lookup: Lookup) -> Command:
+        """To send behind another script. The next `catch_up`, if for this lookup, uses its reply."""
+        self._ahead = lookup, self._command(lookup)
+        return self._ahead[1]
+
+    def catch_up(self, lookup: Lookup = _NOTHING) -> Whereabouts:
+        """Afterwards the copy holds every write that came before `lookup` was first passed to this reader."""
+        first_reload, answer = self.reloads, self._answer_ahead(lookup)
         while self.reloads - first_reload <= _MOST_RELOADS:
-            expired, status, *reply = self._store.run_and_remember(
-                "catch_up",
-                seen_id=self._seen_id,
-                seen_token=self._seen_token,
-                read_only=self._read_only,
-                instances=instances,
-                group=group,
-                request=request,
-            )
+            answer = answer or self._store.evaluate(self._command(lookup))
+            (expired, status, *reply), answer = self._store.remember(answer), None
             self.expired += expired
             if status == b"reload":
                 self._reload(reply[0].decode(), reply[1].decode())
@@ -102,6 +110,26 @@ class FeedReader(Generic[C]):
         raise SchedulerUnavailable(
             "The fleet changes faster than it can be loaded; raise [store] feed_length"
         )
+
+    def _command(self, lookup: Lookup) -> Command:
+        return self._store.command(
+            "catch_up",
+            seen_id=self._seen_id,
+            seen_token=self._seen_token,
+            read_only=self._read_only,
+            instances=lookup.instances,
+            group=lookup.group,
+            request=lookup.request,
+        )
+
+    def _answer_ahead(self, lookup: Lookup) -> Any:
+        (asked, command), self._ahead = self._ahead or (None, None), None
+        if not (command and command.reply):
+            return None
+        if asked is lookup:
+            return command.reply
+        self.expired += command.reply[1]  # its other news will come again
+        return None
 
     def _reload(self, head_id: str, head_token: str) -> None:
         self.reloads += 1

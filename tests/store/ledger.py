@@ -11,7 +11,7 @@ from scheduler_daemon.fit.request import mentioned_instances
 from scheduler_daemon.service.claimer import Claimer
 from scheduler_daemon.store import claims
 from scheduler_daemon.store.connection import Store
-from scheduler_daemon.store.feed import FeedReader
+from scheduler_daemon.store.feed import FeedReader, Lookup
 from scheduler_daemon.store.mirror import Mirror
 from tests.builders import claims_in, fleet, uid
 
@@ -51,7 +51,7 @@ class Ledger:
         """A function that tries later to claim what a worker would choose now."""
         call, context = api.SelectCall(spec, [uid(name) for name in names]), api.Context()
         reader = FeedReader(self.store, Mirror)
-        found = reader.catch_up(mentioned_instances(call), spec.group_uuid)
+        found = reader.catch_up(Lookup(mentioned_instances(call), spec.group_uuid))
         given = Circumstances(context, found, np.random.default_rng(0))
         plan = decide(self.policy, reader.copy.table, call, given).plan
         assert plan

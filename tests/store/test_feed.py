@@ -120,7 +120,7 @@ def looks_of_a_table(table):
     ids=["snapshot", "view", "nodes"],
 )
 def test_a_reading_shows_what_has_timed_out_whenever_a_worker_sweeps_it(ledger, look, monkeypatch):
-    evaluate, scan = ledger.store._evaluate, ledger.store.redis.hscan
+    evaluate, scan = ledger.store.evaluate, ledger.store.redis.hscan
     for moment in range(14):
         ledger.agent.report(node("h1"))
         ledger.place(spec(), f"a{moment}")
@@ -134,6 +134,6 @@ def test_a_reading_shows_what_has_timed_out_whenever_a_worker_sweeps_it(ledger, 
                 ledger.worker.keep_up()
             return reply
 
-        monkeypatch.setattr(ledger.store, "_evaluate", partial(then_sweep, evaluate))
+        monkeypatch.setattr(ledger.store, "evaluate", partial(then_sweep, evaluate))
         monkeypatch.setattr(ledger.store.redis, "hscan", partial(then_sweep, scan))
         assert look(ledger.store) == (False, 0), moment

@@ -20,7 +20,7 @@ from scheduler_daemon.engine.decision import Circumstances, decide
 from scheduler_daemon.fit.request import mentioned_instances
 from scheduler_daemon.model.ledger import Plan
 from scheduler_daemon.store import claims
-from scheduler_daemon.store.feed import FeedReader
+from scheduler_daemon.store.feed import FeedReader, Lookup
 from scheduler_daemon.store.mirror import Mirror
 from tests.builders import GB, group, instance, node, spec, uid
 from tests.store.ledger import Ledger
@@ -146,7 +146,7 @@ class LedgerMachine(RuleBasedStateMachine):
             return
         call = api.SelectCall(spec_of(request), [uid(name) for name in request.instances])
         context = api.Context(request_id=request.request_id)
-        found = self.planner.catch_up(mentioned_instances(call), call.spec.group_uuid)
+        found = self.planner.catch_up(Lookup(mentioned_instances(call), call.spec.group_uuid))
         given = Circumstances(context, found, np.random.default_rng(0))
         if plan := decide(self.ledger.policy, self.planner.copy.table, call, given).plan:
             self.asked.append(request)

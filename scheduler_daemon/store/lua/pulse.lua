@@ -7,17 +7,22 @@ local meta = redis.call('HMGET', prefix .. ':meta', 'format', 'id', 'revision')
 if (meta[1] or '') .. ':' .. (meta[2] or '') .. ':' .. (meta[3] or '') ~= ARGV[2] then
   return 0
 end
+local nodes = {}
+for index = 3, #ARGV, 3 do
+  nodes[#nodes + 1] = ARGV[index]
+end
+if #nodes == 0 then
+  return 1
+end
 local clock = redis.call('TIME')
 local now = clock[1] .. string.format('%03d', math.floor(tonumber(clock[2]) / 1000))
-for index = 3, #ARGV, 3 do
-  local packed = redis.call('HGET', prefix .. ':agents', ARGV[index])
-  local agent = packed and cjson.decode(packed)
-  if not (agent and agent.number == tonumber(ARGV[index + 1]) and agent.digest == ARGV[index + 2]) then
+local agents, times = redis.call('HMGET', prefix .. ':agents', unpack(nodes)), {}
+for index, node in ipairs(nodes) do
+  local agent = agents[index] and cjson.decode(agents[index])
+  if not (agent and agent.number == tonumber(ARGV[3 * index + 1]) and agent.digest == ARGV[3 * index + 2]) then
     return 0
   end
-  -- Only a node that is up has a time there.
-  if redis.call('ZADD', prefix .. ':beats', 'XX', 'CH', now, ARGV[index]) == 0 then
-    return 0
-  end
+  times[2 * index - 1], times[2 * index] = now, node
 end
-return 1
+-- Only a node that is up has a time there.
+return redis.call('ZADD', prefix .. ':beats', 'XX', 'CH', unpack(times)) == #nodes and 1 or 0
