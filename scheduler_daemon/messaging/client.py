@@ -11,6 +11,7 @@ from scheduler_daemon.conf.config import Config
 from scheduler_daemon.formats.wire_requests import spec_object
 from scheduler_daemon.formats.wire_selections import parse_reply
 from scheduler_daemon.messaging import transport
+from scheduler_daemon.messaging.hooks import consume_patiently
 from scheduler_daemon.messaging.wire_errors import from_wire
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import SchedulerUnavailable
@@ -33,6 +34,7 @@ class SchedulerClient:
         self._address = transport.broker_address(config)
         self._timeout = timeout or config.oslo.rpc_response_timeout
         self._transport = transport.rpc_transport(config)
+        consume_patiently(self._transport)
         self._nova = oslo_messaging.get_rpc_client(
             self._transport,
             oslo_messaging.Target(topic=transport.TOPIC, version=transport.NOVA_API_VERSION),

@@ -7,6 +7,7 @@ from typing import Any
 
 from oslo_context.context import RequestContext
 from oslo_messaging.rpc.server import RPCServer
+from oslo_utils.excutils import forever_retry_uncaught_exceptions
 
 from scheduler_daemon.messaging.replies import QuicklyAnswered
 
@@ -15,6 +16,7 @@ LOG = logging.getLogger(__name__)
 MESSAGE_ID = "scheduler_message_id"  # added to a call's context; every worker sees the same for one fanout
 
 _IN_ORDER = ("update_aggregates", "delete_aggregate")
+_NO_REQUEST = RequestContext(request_id="-", overwrite=False)
 _POLL_SECONDS = 0.25
 _STUCK_SECONDS = 30  # with one request, as on a broker that blocks replies
 
@@ -37,10 +39,19 @@ def poll_often(listener: Any) -> None:
         connection._poll_timeout = min(connection._poll_timeout, _POLL_SECONDS)
 
 
-def _wait_patiently(connection: Any) -> None:
-    """After each message a consumer wakes in 1, 2 and 4 ms, for chores that only notifications have."""
-    consume = connection.consume
-    connection.consume = lambda timeout: consume(_POLL_SECONDS)
+def consume_patiently(transport: Any) -> None:
+    """After each message a consumer wakes in 1, 2 and 4 ms, for chores that RPC does not have."""
+    if (pool := getattr(transport._driver, "_connection_pool", None)) is None:
+        return
+    create = pool.create
+
+    def create_patient(*arguments: Any, **named: Any) -> Any:
+        connection = create(*arguments, **named)
+        consume = connection.consume
+        connection.consume = lambda timeout: consume(_POLL_SECONDS)
+        return connection
+
+    pool.create = create_patient
 
 
 def _connection_of(listener: Any) -> Any:
@@ -57,32 +68,47 @@ class PacedServer(RPCServer):  # type: ignore[misc]
     _connection: Any = None
 
     def _create_listener(self) -> Any:
+        consume_patiently(self.transport)
         listener = super()._create_listener()
-        self._spare_threads = threading.Semaphore(self.conf.executor_thread_pool_size - 1)
-        self._in_hand: dict[object, float] = {}  # with when each was taken
+        self._polling = threading.Lock()
+        self._in_hand: dict[int, float] = {}  # by thread, when its request was taken
         self._poller = listener._poll_style_listener
         self._connection = _connection_of(listener)
-        poll_often(listener)
         if self._connection is not None:
             self._poller.message_cls = QuicklyAnswered
-            _wait_patiently(self._connection)
+        listener._listen_thread = threading.Thread(target=self._serve_on_every_thread, daemon=True)
         return listener
 
-    def _on_incoming(self, incoming: list[Any]) -> None:
-        (message,) = incoming
-        message.ctxt[MESSAGE_ID] = getattr(message, "unique_id", None)
-        if message.message.get("method") in _IN_ORDER:
-            self._process_incoming(incoming)  # in the pool, a later change could overtake it
-            RequestContext(request_id="-")  # or its id would stay on this thread's later log lines
-            return
-        work = self._work_executor.submit(self._process_incoming, incoming)
-        self._in_hand[work] = time.monotonic()
-        work.add_done_callback(self._free_a_thread)
-        self._spare_threads.acquire()
+    def _serve_on_every_thread(self) -> None:
+        threads = [
+            threading.Thread(target=self._serve, name="requests", daemon=True)
+            for _ in range(max(self.conf.executor_thread_pool_size, 1))
+        ]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
 
-    def _free_a_thread(self, work: object) -> None:
-        del self._in_hand[work]
-        self._spare_threads.release()
+    @forever_retry_uncaught_exceptions
+    def _serve(self) -> None:
+        """Threads take turns to listen, and each serves what it took: a hand-off would cost two wake-ups."""
+        while True:
+            with self._polling:
+                if not (incoming := self._poller.poll()):
+                    return
+                if incoming[0].message.get("method") in _IN_ORDER:
+                    self._answer(incoming[0])  # before a later change can overtake it
+                    continue
+            self._answer(incoming[0])
+
+    def _answer(self, message: Any) -> None:
+        message.ctxt[MESSAGE_ID] = getattr(message, "unique_id", None)
+        self._in_hand[thread := threading.get_ident()] = time.monotonic()
+        try:
+            self._process_incoming([message])
+        finally:
+            del self._in_hand[thread]
+            _NO_REQUEST.update_store()  # or its id would stay on this thread's later log lines
 
     @property
     def is_consuming(self) -> bool:
@@ -103,5 +129,5 @@ class PacedServer(RPCServer):  # type: ignore[misc]
             except Exception as error:
                 LOG.warning("Could not unsubscribe; the broker will requeue what it had sent: %s", error)
             while self._poller.incoming:
-                self._on_incoming([self._poller.incoming.pop(0)])
+                self._answer(self._poller.incoming.pop(0))
         self.wait()

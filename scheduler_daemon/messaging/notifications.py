@@ -23,7 +23,8 @@ from scheduler_daemon.model.text import mask_passwords, printable
 
 LOG = logging.getLogger(__name__)
 
-_GATHER_SECONDS = 0.1  # an event waits this long for others, since a batch costs far less for each
+# Events wait for others while more keep coming, since a batch costs far less for each.
+_GATHER_SECONDS, _MOST_GATHERINGS = 0.025, 4
 _LARGEST_BATCH = 100
 _SECONDS_BETWEEN_WARNINGS = 60
 
@@ -94,7 +95,7 @@ class Notifications:
     def _send_all(self) -> None:
         while self._waiting or not self._closing.is_set():
             self._has_work.wait()
-            self._closing.wait(_GATHER_SECONDS)
+            self._gather()
             self._has_work.clear()
             while self._waiting:
                 for _ in range(min(len(self._waiting), _LARGEST_BATCH)):
@@ -103,6 +104,12 @@ class Notifications:
                     except Exception as error:
                         self._drop(1, f"{type(error).__name__}: {error}")
                 self._transport.flush()
+
+    def _gather(self) -> None:
+        for _ in range(_MOST_GATHERINGS):
+            before = len(self._waiting)
+            if self._closing.wait(_GATHER_SECONDS) or len(self._waiting) == before:
+                return
 
     def _publish(self, event: Event | Shortage) -> None:
         for notifier, payload_of in self._publishers:
