@@ -157,13 +157,17 @@ class _Planner:
         """As many as fit. The table then counts them, for the alternates or for the failure."""
         batch, placements = Batch(self._policy, self._table, self._request, hosts.rows), []
         funnel = grounds(self._funnel, hosts, None).funnel
-        for uuid in itertools.takewhile(lambda _: len(batch.rows), self._unplaced):
+        for uuid in itertools.takewhile(lambda _: batch.hosts_left, self._unplaced):
             self._request.instance_uuid = uuid
-            placements.append(self._place(uuid, row := self._pick(batch.ranking())))
+            placements.append(self._place(uuid, row := self._pick(batch.ranking(self._subset_size()))))
             if self._given.keep_grounds:
                 decision.grounds[uuid] = Grounds(funnel, rounded(batch.scores_of(row)))
             batch.add(row)
-        undo.enter_context(self._table.loaded_with(self._demand.resources, batch.counts))
+        if self._call.spec.instance_group:
+            for placement in placements:
+                self._show_to_the_others(placement)
+        else:
+            undo.enter_context(self._table.loaded_with(self._demand.resources, batch.counts))
         return placements
 
     def _pick(self, ranking: Ranking) -> int:

@@ -107,8 +107,8 @@ def grounds(funnel: Funnel, hosts: Shortlist, row: int | None) -> Grounds:
     left = len(funnel.left)
     stages = [("", left)]
     for name, step in funnel.steps.items():
-        if step.offered is not None and step.passes is not None:
-            left = min(left, int(np.count_nonzero(step.offered & step.passes)))
+        if step.kept is not None:
+            left = min(left, int(np.count_nonzero(step.kept)))
             stages.append((name, left))
     if row is None:
         return Grounds(stages)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scheduler_daemon.engine.scaling import scaled, total_of, weighing_of
+from scheduler_daemon.engine.scaling import ends_of, scaled_between, share_of, total_of, weighing_of
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column, Mask, Rows
 from scheduler_daemon.fleet.fleet import Fleet, table_of
@@ -53,9 +53,6 @@ class _Range(NamedTuple):
             return cls(values, values)
         return cls(values.item(values.argmin()), values.item(values.argmax()))
 
-    def share(self, value: float) -> float:
-        return 0.0 if self.high == self.low else (value - self.low) / (self.high - self.low)
-
 
 class _Rest(NamedTuple):
     """One weigher's bounds on the hosts that are not kept."""
@@ -68,7 +65,7 @@ class _Rest(NamedTuple):
         """By one of these hosts, on another scale. A score is linear, so the most is at a corner."""
         if scale == self.scale:
             return 0.0
-        shifts = [scale.share(value) - self.scale.share(value) for value in self.values]
+        shifts = [share_of(value, *scale) - share_of(value, *self.scale) for value in self.values]
         return max(shift * multiplier for shift in shifts for multiplier in self.multipliers)
 
 
@@ -94,13 +91,6 @@ def _weighings(
     return {each: weighing for each in weighers if (weighing := weighing_of(each, fleet, request, rows))}
 
 
-def _scale(weigher: Weigher, values: Column) -> _Range:
-    return _Range(
-        values.item(values.argmin()) if weigher.minval is None else weigher.minval,
-        values.item(values.argmax()) if weigher.maxval is None else weigher.maxval,
-    )
-
-
 def _is_steady(weigher: Weigher) -> bool:
     fades = type(weigher) is condition.BuildFailureWeigher and weigher.options.build_failure_expiry
     return type(weigher) in _STEADY and not fades
@@ -110,15 +100,17 @@ class _Survey:
     def __init__(self, fleet: Fleet, request: Request, weighers: Sequence[Weigher]) -> None:
         self.weighers, self.uses = weighers, 0
         self._rest: dict[Weigher, _Rest] = {}
+        self._asked = [each for each in weighers if np.any(each.multiplier(fleet))]
         self._seen = table_of(fleet).kept.position
         rows = (fleet.up > fleet.disabled).nonzero()[0]
         best = max(int(len(rows) * KEPT_SHARE), 1)
         if len(rows) <= best + 2 * KEPT_AT_EACH_END:
             return
         weighings = _weighings(fleet, request, list(filter(_is_steady, weighers)), rows)
-        scales = {each: _scale(each, values) for each, (values, _) in weighings.items()}
+        scales = {each: _Range(*ends_of(each, values)) for each, (values, _) in weighings.items()}
         scores = [
-            scaled(values, *scales[each], multiplier) for each, (values, multiplier) in weighings.items()
+            scaled_between(values, *scales[each], multiplier)
+            for each, (values, multiplier) in weighings.items()
         ]
         totals, is_rest = total_of(scores, len(rows)), np.ones(len(rows), bool)
         is_rest[totals.argpartition(-best)[-best:]] = False
@@ -133,23 +125,23 @@ class _Survey:
         self._is_kept[self._rows] = True
         for weigher, (values, multiplier) in weighings.items():
             multipliers = _Range.of(multiplier[is_rest] if np.ndim(multiplier) else multiplier)
+            self._best_of_the_rest += max(map(abs, multipliers)) * _ROUNDING
             self._rest[weigher] = _Rest(_Range.of(values[is_rest]), multipliers, scales[weigher])
 
     def leaders(self, fleet: Fleet, request: Request, left: Mask, fewest: int) -> Leaders | None:
         self.uses += 1
         if not self._rest or len(rows := self._kept_rows(fleet, left)) < fewest:
             return None
-        weighings = _weighings(fleet, request, self.weighers, rows)
+        weighings = _weighings(fleet, request, self._asked, rows)
         if weighings.keys() != self._rest.keys():
             return None
         bar, scores = self._best_of_the_rest, {}
         for weigher, (values, multiplier) in weighings.items():
-            rest, scale = self._rest[weigher], _scale(weigher, values)
+            rest, scale = self._rest[weigher], _Range(*ends_of(weigher, values))
             if not scale.low <= rest.values.low <= rest.values.high <= scale.high:
                 return None  # one of the rest might stretch the scale
-            size = max(map(abs, rest.multipliers))
-            bar += rest.most_gained(scale) + size * _ROUNDING
-            scores[weigher.name] = scaled(values, weigher.minval, weigher.maxval, multiplier)
+            bar += rest.most_gained(scale)
+            scores[weigher.name] = scaled_between(values, *scale, multiplier)
         sure = (total_of(scores.values(), len(rows)) > bar).nonzero()[0]
         if len(sure) < fewest:
             return None

@@ -6,6 +6,7 @@ import numpy as np
 
 from scheduler_daemon.fleet.distinct import Column, Mask, Rows
 
+_HANDFUL = 200  # sorting so many costs less than thinning them out first
 _FEW = 8  # up to this many, a pass for each place beats a partial sort
 
 
@@ -33,11 +34,11 @@ class Ranking:
             rows, totals = rows[inside], totals[inside]
         without = set(without)
         needed = count + len(without)
-        if needed < len(rows):
+        if needed < len(rows) > _HANDFUL:
             contenders = (totals >= _nth_highest(totals, needed)).nonzero()[0]
             rows, totals = rows.take(contenders), totals.take(contenders)
         order = self._name_order.take(rows)
-        if len(rows) > 4 * needed:
+        if 4 * needed < len(rows) > _HANDFUL:
             # Most are level at the lowest total, and only their first few by name can be needed.
             rank = np.where(totals > totals.min(), -1, order)
             first = rank.argpartition(needed)[:needed]

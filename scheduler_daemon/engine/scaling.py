@@ -33,6 +33,18 @@ def weighing_of(weigher: Weigher, fleet: Fleet, request: Request, rows: Rows) ->
     return values, multiplier
 
 
+def ends_of(weigher: Weigher, values: Column) -> tuple[float, float]:
+    """Of its scale."""
+    return (
+        values.item(values.argmin()) if weigher.minval is None else weigher.minval,
+        values.item(values.argmax()) if weigher.maxval is None else weigher.maxval,
+    )
+
+
+def share_of(value: float, low: float, high: float) -> float:
+    return 0.0 if high == low else (value - low) / (float(high) - float(low))
+
+
 def scaled(values: Column, lowest: float | None, highest: float | None, multiplier: Any) -> Column:
     """From 0 to the multiplier. A host whose value is no number, such as a metric that it lacks, gets 0."""
     low = values.item(values.argmin()) if lowest is None else lowest
@@ -43,9 +55,14 @@ def scaled(values: Column, lowest: float | None, highest: float | None, multipli
         shares: Column = np.zeros(len(values))
         shares[known] = scaled(values[known], lowest, highest, 1.0) if known.any() else ()
         return np.asarray(shares * multiplier)
+    return scaled_between(values, low, high, multiplier)
+
+
+def scaled_between(values: Column, low: float, high: float, multiplier: Any) -> Column:
+    """For values that are all finite."""
     if high == low:
         return np.zeros(len(values))
-    shares = (values - float(low) if low else values) / (float(high) - float(low))
+    shares: Column = (values - float(low) if low else values) / (float(high) - float(low))
     if isinstance(multiplier, np.ndarray) or multiplier != 1:
         shares *= multiplier
     return shares

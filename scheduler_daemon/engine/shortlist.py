@@ -32,6 +32,7 @@ class Step:
     seconds: float = 0.0
     dropped: Mask | None = None  # for earlier instances, the hosts that it was the first to reject
     offered: Mask | None = None  # the hosts that were left when it last ran
+    kept: Mask | None = None  # those of them that passed
 
     @property
     def rejected(self) -> Mask | None:
@@ -125,7 +126,8 @@ class Shortlist:
                     step.dropped, step.offered, step.passes = step.rejected, funnel.left, passes
                     if self._scores:
                         self._scores = {key: each[passes[self.rows]] for key, each in self._scores.items()}
-                    funnel.left, self._rows = funnel.left & passes, None
+                    funnel.left = step.kept = funnel.left & passes
+                    self._rows = None
                 step.seconds += time.perf_counter() - started
 
     def narrow(self, name: str, passes: ArrayLike) -> None:

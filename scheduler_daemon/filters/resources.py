@@ -1,6 +1,7 @@
 """Whether a host has the traits and the room that an instance needs."""
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
+
+LARGE_FLEET = 20_000  # from here, keeping a mask for each amount beats comparing every host
 
 
 def _count_by_first_cause(rejected: Mask, checks: Iterator[tuple[str, Mask]]) -> dict[str, int]:
@@ -78,9 +81,7 @@ class CapacityFilter(Filter):
         if request.demand.obstacle:
             return np.zeros(len(fleet), bool)
         masks = [self.fits(fleet, request, name) for name in request.demand.resources]
-        for fits in masks[1:]:
-            masks[0] &= fits
-        return masks[0] if masks else None
+        return reduce(np.logical_and, masks) if masks else None
 
     def fits(self, fleet: Fleet, request: Request, name: str) -> Mask:
         fits = self._has_room(fleet, request, name, request.demand.resources[name])
@@ -91,13 +92,17 @@ class CapacityFilter(Filter):
 
     def _has_room(self, fleet: Fleet, request: Request, name: str, asked: int) -> Mask:
         pool, needed = fleet.pool(name), extra_needed(fleet, request, name, asked)
-        has_room: Mask = pool.free >= needed
         if not isinstance(needed, int):
-            has_room |= needed == 0  # taking nothing more is fine even on a host that is over its limit
-        has_room &= pool.takes_in_one_piece(asked)
-        if (elsewhere := provided(fleet, name)) is not None:
-            has_room |= elsewhere  # ProvidersFilter judges those
-        return has_room
+            # Taking nothing more is fine even on a host that is over its limit.
+            has_room = ((pool.free >= needed) | (needed == 0)) & pool.takes_in_one_piece(asked)
+        elif len(fleet) >= LARGE_FLEET:
+            has_room = pool.has_room_for(asked)
+        else:
+            has_room = (pool.free >= asked) & pool.takes_in_one_piece(asked)
+        elsewhere = provided(fleet, name)
+        return np.asarray(
+            has_room if elsewhere is None else has_room | elsewhere
+        )  # ProvidersFilter judges those
 
     def limits(self, fleet: Fleet, request: Request, row: int) -> Mapping[str, int]:
         names = (*request.demand.total, *(request.demand.without_pcpu or ()))

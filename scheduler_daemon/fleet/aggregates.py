@@ -14,6 +14,8 @@ class Membership:
     def __init__(self, aggregates: Iterable[Aggregate]) -> None:
         self.aggregates = tuple(aggregates)
         self.uuids = frozenset(aggregate.uuid for aggregate in self.aggregates)
+        zones = ",".join(self.whole_values("availability_zone")).split(",")
+        self._named_zones = frozenset(map(str.strip, zones)) - {""}
 
     @cached_property
     def metadata(self) -> Mapping[str, frozenset[str]]:
@@ -41,7 +43,7 @@ class Membership:
         return min(numbers) if numbers and all(abs(number) <= 1e30 for number in numbers) else math.nan
 
     def zones(self, default: str) -> frozenset[str]:
-        return self.metadata.get("availability_zone", frozenset()) - {""} or frozenset([default])
+        return self._named_zones or frozenset([default])
 
     def domains(self, key: str, default_zone: str) -> frozenset[str]:
         """The racks, zones or whatever else `key` names that these hosts are in."""

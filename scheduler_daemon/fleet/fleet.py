@@ -299,11 +299,10 @@ def free_vcpus(fleet: Fleet) -> Column:
 
 
 def any_host_has(fleet: Fleet, column: str) -> bool:
-    """Whether the table's column is other than 0 anywhere. Booleans are far quicker to count."""
+    """Whether `failed_builds` or `free_pci_devices` is other than 0 anywhere."""
     if column in fleet._replaced:
         return bool(fleet._replaced[column].any())
-    values = fleet._table.column(column)
-    return bool(np.count_nonzero(fleet._table.kept.get(("has", column), lambda at: values[at] != 0)))
+    return bool(fleet._table.nodes_having[column])
 
 
 def ratio_keys_of(fleet: Fleet) -> list[tuple[str, str]]:

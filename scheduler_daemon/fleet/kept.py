@@ -48,6 +48,7 @@ class KeptColumns:
             view = read_only(array)
         else:
             array, view, seen = kept
+            self._columns.move_to_end(key)
             if not (changed := list(set(self._journal[seen:]))):
                 return view
             for rows in changed if len(changed) <= _FEW_ROWS else [np.array(changed)]:

@@ -78,7 +78,14 @@ class Pool:
         """The limit less what is used; below 0 on a node that holds too much."""
         return self._kept("free", lambda at: self.limit[at] - self.used[at])
 
-    def _kept(self, what: str, formula: Formula) -> Column:
+    def has_room_for(self, amount: int) -> Mask:
+        """Whether `amount` is free, and can be taken in one piece."""
+        return self._kept(
+            amount,
+            lambda at: (self.limit[at] - self.used[at] >= amount) & self.takes_in_one_piece(amount)[at],
+        )
+
+    def _kept(self, what: str | int, formula: Formula) -> Column:
         return self._table.kept.get((self._name, self._ratio_key, what), formula)
 
     def takes_in_one_piece(self, amount: int) -> Mask:

@@ -83,6 +83,7 @@ class FleetTable:
         self.addresses: Distinct[str | None] = Distinct()
         self.layouts: Distinct[Layout] = Distinct()
         self.shared_use: Counter[str] = Counter()
+        self.nodes_having: dict[str, set[str]] = {"failed_builds": set(), "free_pci_devices": set()}
         self.verdicts = Verdicts()
         self.kept = KeptColumns()
         self._provided_classes: frozenset[str] | None = None
@@ -288,6 +289,8 @@ class FleetTable:
         pools = self.layouts[row].pci_pools
         free = pools and sum(max(pool.count - parts.get(name, 0), 0) for name, pool in pools.items())
         self._columns["free_pci_devices"][row] = free or 0
+        for name, nodes in self.nodes_having.items():
+            (nodes.add if self._columns[name][row] else nodes.discard)(record.node)
         self._columns["revision"][row] = next(self._revisions)
         self.kept.note_change(row)
 
@@ -326,6 +329,8 @@ class FleetTable:
         if (row := self.row_of.pop(name, None)) is None:
             return
         self._put_parts(row, _NO_PARTS)
+        for nodes in self.nodes_having.values():
+            nodes.discard(name)
         self._unlist(self.records[row])
         self._tags.outdate(name)
         last = self.records.pop()

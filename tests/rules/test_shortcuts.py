@@ -4,10 +4,12 @@ import random
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from scheduler_daemon import api
 from scheduler_daemon.engine import decision, leaders
 from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.filters import resources
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.model.ledger import Claim, NodeState
 from tests.builders import GB, fleet, group, instance, node, spec, uid
@@ -23,12 +25,23 @@ POLICIES = [
     {"weight_classes": "RAMWeigher", "shuffle_best_same_weighed_hosts": True},
     {"enabled_filters": "ExactCoreFilter,TypeAffinityFilter"},
 ]
+GROUPS = [
+    None,
+    None,
+    group("anti-affinity"),
+    api.ServerGroup(policy="anti-affinity", rules=api.GroupRules(max_server_per_host=2)),
+    group("soft-anti-affinity"),
+    group("soft-affinity"),
+]
 
 
 def random_node(rng, number):
     running = [instance((number, each), rng.randint(1, 3)) for each in range(rng.randrange(3))]
     sizes = {"vcpus": rng.choice([2, 8, 16]), "ram": rng.choice([4, 16]) * GB}
-    return node(f"h{number}", *running, **sizes, failed_builds=int(rng.random() < 0.1), cell=uid(number % 2))
+    report = node(
+        f"h{number}", *running, **sizes, failed_builds=int(rng.random() < 0.1), cell=uid(number % 2)
+    )
+    return replace(report, host=f"h{number - 1}") if number % 5 == 4 else report  # some hosts have two nodes
 
 
 def world(seed):
@@ -49,15 +62,16 @@ def outcome(policy, offline, call):
     return result.selections, result.plan, str(result.failure)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(48))
 def test_a_batch_is_placed_as_it_would_be_one_instance_at_a_time(seed, monkeypatch):
     rng, policy, offline = world(seed)
     batches = []
     monkeypatch.setattr(
         decision, "Batch", lambda *given, real=decision.Batch: batches.append(1) or real(*given)
     )
-    for count in (9, 40, 400):
-        request = spec(2, rng.choice([1, 2]) * GB, 5, availability_zone=rng.choice([None, "z"]))
+    for count in (9, 20, 40, 400):
+        zone, members = rng.choice([None, "z"]), rng.choice(GROUPS)
+        request = spec(2, rng.choice([1, 2]) * GB, 5, availability_zone=zone, instance_group=members)
         call = api.SelectCall(request, [uid(number) for number in range(count)])
         monkeypatch.setattr(decision, "SMALLEST_BATCH", 2)
         together = outcome(policy, offline, call)
@@ -67,7 +81,7 @@ def test_a_batch_is_placed_as_it_would_be_one_instance_at_a_time(seed, monkeypat
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_kept_columns_follow_every_kind_of_change(seed):
+def test_kept_columns_follow_every_kind_of_change(seed, monkeypatch):
     rng, policy, offline = world(seed)
     table = offline.table
 
@@ -84,7 +98,9 @@ def test_kept_columns_follow_every_kind_of_change(seed):
         for _ in range(rng.choice([1, 1, 6])):
             rng.choice([report, report, claim, claim, table.remove_node])(f"h{rng.randrange(30)}")
         call = api.SelectCall(spec(rng.randint(1, 3)), [uid("new")])
+        monkeypatch.setattr(resources, "LARGE_FLEET", 0)
         remembered = outcome(policy, offline, call)
+        monkeypatch.undo()
         kept, table.kept = table.kept, type(table.kept)()
         assert remembered == outcome(policy, offline, call)
         table.kept = kept
