@@ -10,6 +10,8 @@ from scheduler_daemon.model.ledger import Plan
 from scheduler_daemon.model.request import SelectCall
 from scheduler_daemon.store.connection import Command, Store
 
+_RELEASE_BATCH = 250  # in one script, which keeps Redis free for others
+
 
 class ClaimRefused(Exception):
     """The fleet is no longer as the plan assumed. Nothing was written."""
@@ -49,4 +51,5 @@ def claim(store: Store, plan: Plan, claimant: Claimant, then: Command | None = N
 
 def release(store: Store, instance_uuids: list[str]) -> int:
     """Returns how many claims there were."""
-    return int(store.run("release", instances=instance_uuids))
+    starts = range(0, len(instance_uuids), _RELEASE_BATCH)
+    return sum(store.run("release", instances=instance_uuids[at : at + _RELEASE_BATCH]) for at in starts)

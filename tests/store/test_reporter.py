@@ -80,9 +80,7 @@ def test_a_heartbeat_tells_of_a_takeover_once_and_the_other_nodes_carry_on(ledge
 
 def test_a_report_that_arrives_late_is_ignored(ledger, monkeypatch):
     sent, real_run = [], Store.run
-    monkeypatch.setattr(
-        Store, "run", lambda self, name, **call: sent.append(call) or real_run(self, name, **call)
-    )
+    monkeypatch.setattr(Store, "run", lambda *given, **call: sent.append(call) or real_run(*given, **call))
     ledger.agent.report(node("h1", instance("a", group="g")))
     old_report = sent[-1]
     ledger.agent.report(node("h2", instance("a", group="g")))

@@ -12,12 +12,17 @@ if (redis.call('HGET', key('versions'), 'aggregates') or '') ~= plan.aggregates_
   return {'aggregates changed', ''}
 end
 
-local held, new_placements = {}, {}
-for _, placement in ipairs(plan.placements) do
+local settled = {}
+for _, uuid in ipairs(call.request and redis.call('HKEYS', key_for('settled', call.request)) or NONE) do
+  settled[uuid] = true
+end
+
+local uuids, held, new_placements = {}, {}, {}
+for index, placement in ipairs(plan.placements) do
   local uuid = placement.instance.uuid
   local old = get_json('claims', uuid)
   local is_repeat = old and old.digest == call.digest and is_usable(old.node)
-  if not is_repeat and call.request and redis.call('HEXISTS', key_for('settled', call.request), uuid) == 1 then
+  if not is_repeat and settled[uuid] then
     return {'settled', placement.node}
   end
   if placement.renews then
@@ -29,14 +34,14 @@ for _, placement in ipairs(plan.placements) do
   else
     new_placements[#new_placements + 1] = placement
   end
-  held[uuid] = old
+  uuids[index], held[uuid] = uuid, old
 end
 
 local shared_change = {}
 
-local function try_claim(claim, sign)
-  count_claim(claim, sign)
-  for pool, amount in pairs(claim.parts and beyond_report(claim) or {}) do
+local function try_claim(claim, sign, extra)
+  count_claim(claim, sign, extra)
+  for pool, amount in pairs(claim.parts and extra or NONE) do
     if is_shared(pool) then add_to(shared_change, pool, sign * amount) end
   end
 end
@@ -45,7 +50,7 @@ local replaced = {}
 for _, placement in ipairs(new_placements) do
   local uuid = placement.instance.uuid
   replaced[uuid] = true
-  if held[uuid] then try_claim(held[uuid], -1) end
+  if held[uuid] then try_claim(held[uuid], -1, beyond_report(held[uuid])) end
 end
 
 -- The hosts that an instance is on. A report from an up node outranks one from a down node.
@@ -87,8 +92,7 @@ if group then
   for _, host in ipairs(group.hosts or {}) do listed_hosts[host] = true end
 end
 
-local function group_allows(uuid, host)
-  local own_hosts = hosts_of(uuid)
+local function group_allows(uuid, host, own_hosts)
   if own_hosts[host] then
     return true -- staying put makes nothing worse
   end
@@ -103,9 +107,9 @@ local function group_allows(uuid, host)
 end
 
 -- The plan names the domains of the hosts that it knew of. A member anywhere else may be in any domain.
-local function domains_allow(uuid, host)
+local function domains_allow(host, own_hosts)
   local own, members_in = {}, {}
-  for own_host in pairs(hosts_of(uuid)) do
+  for own_host in pairs(own_hosts) do
     for _, domain in ipairs(group.domains[own_host] or {}) do own[domain] = true end
   end
   for other, members in pairs(members_on) do
@@ -130,7 +134,7 @@ local function use_of(state, pool)
   return (state.reported[pool] or 0) + (state.pending[pool] or 0)
 end
 
-local claims = {}
+local claims, own_request = {}, call.request and {call.request}
 for index, placement in ipairs(new_placements) do
   local node, uuid = placement.node, placement.instance.uuid
   if not is_usable(node) then
@@ -140,9 +144,8 @@ for index, placement in ipairs(new_placements) do
   if state.shape ~= placement.shape then
     return {'node changed', node}
   end
-  local claim = {node = node, instance = placement.instance, digest = call.digest}
+  local claim = {node = node, instance = placement.instance, digest = call.digest, requests = own_request}
   claim.parts, claim.mappings, claim.adds = placement.parts, placement.mappings, placement.adds
-  claim.requests = call.request and {call.request}
   local extra = beyond_report(claim)
   for pool, limit in pairs(placement.limits or {}) do
     local amount = extra[pool] or 0
@@ -151,25 +154,25 @@ for index, placement in ipairs(new_placements) do
     end
   end
   if group then
-    if not group_allows(uuid, state.host) or (group.most_in_domain and not domains_allow(uuid, state.host)) then
+    local host, own_hosts = state.host, hosts_of(uuid)
+    if not group_allows(uuid, host, own_hosts) or (group.most_in_domain and not domains_allow(host, own_hosts)) then
       return {'group policy', node}
     end
-    add_member(uuid, state.host)
-    for own in pairs(hosts_of(uuid)) do add_member(uuid, own) end -- as the next request would count it
+    add_member(uuid, host)
+    for own in pairs(own_hosts) do add_member(uuid, own) end -- as the next request would count it
   end
-  try_claim(claim, 1)
+  try_claim(claim, 1, extra)
   claims[index] = claim
 end
 
 -- Every check has passed. A full Redis refuses only a script's first write, and only one that can add data.
-for _, placement in ipairs(plan.placements) do
-  lease(placement.instance.uuid)
-end
+lease({uuids[1]})
 for _, claim in ipairs(claims) do
   local old = held[claim.instance.uuid]
   if old then erase_claim(old, old.digest ~= call.digest and '' or nil) end
   record_claim(claim)
 end
+lease(uuids)
 for _, placement in ipairs(plan.placements) do
   local claim = placement.renews and call.request and held[placement.instance.uuid]
   if claim then

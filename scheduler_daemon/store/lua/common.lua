@@ -4,18 +4,32 @@
 local FORMAT = 1
 local ENTRY_BYTES = 4096 -- a feed entry closes at this size, so that the feed's length bounds its memory
 
+local NONE = {} -- only to be read
+
 local call = cjson.decode(ARGV[1])
 local clock = redis.call('TIME')
 local now = tonumber(clock[1]) * 1000 + math.floor(tonumber(clock[2]) / 1000)
 
+local keys = {}
+
 local function key(name)
-  return call.prefix .. ':' .. name
+  keys[name] = keys[name] or call.prefix .. ':' .. name
+  return keys[name]
 end
 
 -- With colons escaped, no node's name can reach into another prefix.
 local function key_for(kind, name)
-  local escaped = string.gsub(name, '[%%:]', {['%'] = '%25', [':'] = '%3A'})
-  return key(kind .. '/' .. escaped)
+  if string.find(name, '[%%:]') then
+    name = string.gsub(name, '[%%:]', {['%'] = '%25', [':'] = '%3A'})
+  end
+  return call.prefix .. ':' .. kind .. '/' .. name
+end
+
+-- One command for many items costs far less than one for each. Lua cannot unpack them all at once.
+local function call_with_all(command, name, items)
+  for first = 1, #items, 2000 do
+    redis.call(command, key(name), unpack(items, first, math.min(first + 1999, #items)))
+  end
 end
 
 local function get_json(name, field)

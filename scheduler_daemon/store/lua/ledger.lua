@@ -6,18 +6,22 @@ local SETTLED_SECONDS = 30 * 60
 local states, changed_states, shared_when_read = {}, {}, {}
 
 local function is_shared(pool)
-  return string.sub(pool, 1, 7) == 'shared:'
+  return string.byte(pool) == 115 and string.sub(pool, 1, 7) == 'shared:' -- most fail at the s
+end
+
+local function with_shared(use, totals)
+  for pool, amount in pairs(totals) do
+    if is_shared(pool) then
+      use = use or {}
+      use[pool] = (use[pool] or 0) + amount
+    end
+  end
+  return use
 end
 
 -- A shared pool is counted on each node like any other, and the hash `shared` holds the sums.
 local function shared_use(state)
-  local use = {}
-  for _, totals in ipairs(state and {state.reported, state.pending} or {}) do
-    for pool, amount in pairs(totals) do
-      if is_shared(pool) then use[pool] = (use[pool] or 0) + amount end
-    end
-  end
-  return use
+  return state and with_shared(with_shared(nil, state.reported), state.pending) or NONE
 end
 
 -- Changes to a state stay in memory until `finish`, so a script can try a plan and walk away.
@@ -56,10 +60,11 @@ local function finish()
       redis.call('HDEL', key('shared'), pool)
     end
   end
+  local curated, others = {}, {}
   for node in pairs(changed_states) do
     local state = states[node]
-    local curated = state and (not state.agent or state.disabled or state.forced_down)
-    redis.call(curated and 'SADD' or 'SREM', key('curated'), node)
+    local list = state and (not state.agent or state.disabled or state.forced_down) and curated or others
+    list[#list + 1] = node
     if state then
       -- An empty table has no one JSON form.
       state.reported = next(state.reported) and state.reported or nil
@@ -67,6 +72,8 @@ local function finish()
     end
     put('states', node, state and cjson.encode(state) or nil)
   end
+  call_with_all('SADD', 'curated', curated)
+  call_with_all('SREM', 'curated', others)
   states, changed_states = {}, {}
   if #changes > 0 then
     close_entry()
@@ -106,7 +113,7 @@ local function listed_on(node)
 end
 
 local function nodes_listing(uuid)
-  return get_json('where', uuid) or {}
+  return get_json('where', uuid) or NONE
 end
 
 local function report_of(uuid, node)
@@ -121,9 +128,8 @@ end
 -- `parts` is what an instance's place among its node's cells, devices and providers adds to its resources.
 local function holdings(resources, parts)
   local held = {[INSTANCE_POOL] = 1}
-  for _, amounts in ipairs({resources, parts}) do
-    for pool, amount in pairs(amounts) do add_to(held, pool, amount) end
-  end
+  for pool, amount in pairs(resources) do add_to(held, pool, amount) end
+  for pool, amount in pairs(parts or NONE) do add_to(held, pool, amount) end
   return held
 end
 
@@ -131,17 +137,17 @@ end
 local function beyond_report(claim)
   local extra = holdings(claim.instance.resources, claim.parts)
   local reported = not claim.adds and report_of(claim.instance.uuid, claim.node)
-  for pool, amount in pairs(reported and holdings(reported.resources, reported.parts) or {}) do
+  for pool, amount in pairs(reported and holdings(reported.resources, reported.parts) or NONE) do
     extra[pool] = math.max((extra[pool] or 0) - amount, 0)
   end
   return extra
 end
 
--- Add a claim to its node's totals, or with a sign of -1 take it out.
-local function count_claim(claim, sign)
+-- Add a claim to its node's totals, or with a sign of -1 take it out. `extra` is beyond_report, if known.
+local function count_claim(claim, sign, extra)
   local state = state_of(claim.node)
   if state then
-    for pool, amount in pairs(beyond_report(claim)) do
+    for pool, amount in pairs(extra or beyond_report(claim)) do
       add_to(state.pending, pool, sign * amount)
     end
     state.claims = state.claims + sign
@@ -167,17 +173,21 @@ local function note_policy(group, packed)
   end
 end
 
-local function lease(uuid)
-  redis.call('ZADD', key('leases'), now + call.claim_ttl, uuid)
+local function lease(uuids)
+  local ends, items = string.format('%.0f', now + call.claim_ttl), {}
+  for index, uuid in ipairs(uuids) do
+    items[2 * index - 1], items[2 * index] = ends, uuid
+  end
+  call_with_all('ZADD', 'leases', items)
 end
 
 local function put_claim(claim)
   put('claims', claim.instance.uuid, cjson.encode(claim))
 end
 
+-- It still needs a lease.
 local function record_claim(claim)
   put_claim(claim)
-  lease(claim.instance.uuid)
   redis.call('SADD', key_for('claimed', claim.node), claim.instance.uuid)
   count_member(claim.instance, 1)
 end
@@ -189,7 +199,7 @@ local function erase_claim(claim, outcome)
   redis.call('ZREM', key('leases'), uuid)
   redis.call('SREM', key_for('claimed', claim.node), uuid)
   count_member(claim.instance, -1)
-  for _, request in ipairs(outcome and claim.requests or {}) do
+  for _, request in ipairs(outcome and claim.requests or NONE) do
     redis.call('HSET', key_for('settled', request), uuid, outcome)
     redis.call('EXPIRE', key_for('settled', request), SETTLED_SECONDS)
   end

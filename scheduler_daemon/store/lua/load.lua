@@ -28,11 +28,12 @@ for _, entry in ipairs(call.entries) do
     local instance = claim.instance
     local held, reported = get_json('claims', instance.uuid), report_of(instance.uuid, node)
     if held and held.node == node and same_size(held.instance.resources, instance.resources) then
-      lease(instance.uuid)
+      lease({instance.uuid})
     elseif not (reported and same_size(reported.resources, instance.resources)) then
       drop_claim(instance.uuid, '')
       count_claim(claim, 1)
       record_claim(claim)
+      lease({instance.uuid})
     end
   end
 end

@@ -18,7 +18,7 @@ local function repair_lease(uuid)
   elseif not state_of(claim.node) or (ends and tonumber(ends) <= now) then
     drop_claim(uuid)
   else
-    if not ends then lease(uuid) end
+    if not ends then lease({uuid}) end
     redis.call('SADD', key_for('claimed', claim.node), uuid)
   end
 end
