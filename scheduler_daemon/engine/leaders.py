@@ -12,7 +12,7 @@ import numpy as np
 from scheduler_daemon.engine.scaling import ends_of, scaled_between, share_of, total_of, weighing_of
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column, Mask, Rows
-from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.fleet.fleet import Fleet, in_service, table_of
 from scheduler_daemon.weights import condition, resources
 from scheduler_daemon.weights.base import Weigher
 
@@ -102,7 +102,7 @@ class _Survey:
         self._rest: dict[Weigher, _Rest] = {}
         self._asked = [each for each in weighers if np.any(each.multiplier(fleet))]
         self._seen = table_of(fleet).kept.position
-        rows = (fleet.up > fleet.disabled).nonzero()[0]
+        rows = in_service(fleet).nonzero()[0]
         best = max(int(len(rows) * KEPT_SHARE), 1)
         if len(rows) <= best + 2 * KEPT_AT_EACH_END:
             return

@@ -7,7 +7,7 @@ import numpy as np
 from scheduler_daemon.filters.base import Filter
 from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Mask
-from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.fleet import Fleet, in_service
 from scheduler_daemon.fleet.host import HostState
 
 
@@ -17,7 +17,7 @@ class ComputeFilter(Filter):
     run_filter_once_per_request = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask:
-        return fleet.up > fleet.disabled
+        return in_service(fleet)
 
     def reason(self, host: HostState, request: Request) -> str:
         if host.up:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from scheduler_daemon.fleet.aggregates import Membership
 from scheduler_daemon.fleet.distinct import Column, Mask, read_only
 from scheduler_daemon.fleet.pool import Pool
-from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.fleet.table import DISABLED_TRAIT, FleetTable
 from scheduler_daemon.model.ledger import INSTANCE_POOL
 
 T = TypeVar("T")
@@ -135,7 +135,7 @@ class Fleet:
 
     @_column
     def disabled(self) -> Mask:
-        return self._table.column("disabled") | self.has_trait("COMPUTE_STATUS_DISABLED")
+        return self._table.column("disabled") | self.has_trait(DISABLED_TRAIT)
 
     @_column
     def total_usable_ram_mb(self) -> Column:
@@ -296,6 +296,12 @@ def free_vcpus(fleet: Fleet) -> Column:
         ("free_vcpus", fleet._ratio_keys.get("VCPU")),
         lambda at: cpus.total[at] * cpus.ratio[at] - (cpus.reserved[at] + cpus.used[at]),
     )
+
+
+def in_service(fleet: Fleet) -> Mask:
+    if fleet._replaced or isinstance(fleet, _FleetCopy):
+        return fleet.up > fleet.disabled
+    return fleet._table.in_service
 
 
 def any_host_has(fleet: Fleet, column: str) -> bool:

@@ -38,6 +38,7 @@ _COLUMN_TYPES: dict[str, Any] = {
     "free_pci_devices": np.int64,
     "revision": np.int64,  # no two states of any rows have the same
 }
+DISABLED_TRAIT = "COMPUTE_STATUS_DISABLED"
 _NO_DISK_LIMIT = 2**40
 _NO_PARTS: Mapping[str, int] = MappingProxyType({})
 _COMMON_CLASSES = ("VCPU", "MEMORY_MB", "DISK_GB")
@@ -101,6 +102,7 @@ class FleetTable:
         self._tags = TagIndex()
         self._memberships: Distinct[Membership] | None = None
         self._name_order: Rows | None = None
+        self._in_service: tuple[Column, Column] | None = None  # with the mask of the trait that went into it
         self._texts: dict[str, Distinct[str]] = {}
 
     def __len__(self) -> int:
@@ -141,6 +143,15 @@ class FleetTable:
                 return read_only(np.full(len(self), absent))
             view = self._views[family, name] = read_only(arrays[name][: len(self)])
         return view
+
+    @property
+    def in_service(self) -> Column:
+        """Up, and disabled by neither a flag nor a trait."""
+        by_trait = self.traits.map(DISABLED_TRAIT, lambda traits: DISABLED_TRAIT in traits)
+        if self._in_service is None or self._in_service[0] is not by_trait:
+            withheld = self.column("forced_down") | self.column("disabled") | by_trait
+            self._in_service = by_trait, read_only(self.column("up") > withheld)
+        return self._in_service[1]
 
     @property
     def aggregate_keys(self) -> frozenset[str]:
@@ -268,8 +279,15 @@ class FleetTable:
             return
         record = self.records[row]
         record.shape, record.agent, record.reason = state.shape, state.agent, state.reason
-        for column in ("up", "disabled", "forced_down", "claims", "failed_at"):
-            self._columns[column][row] = getattr(state, column)
+        columns = self._columns
+        for flag, is_set in (
+            ("up", state.up),
+            ("disabled", state.disabled),
+            ("forced_down", state.forced_down),
+        ):
+            if columns[flag].item(row) != is_set:
+                columns[flag][row], self._in_service = is_set, None
+        columns["claims"][row], columns["failed_at"][row] = state.claims, state.failed_at
         reported, pending = state.reported, state.pending
         used = reported | {pool: amount + reported.get(pool, 0) for pool, amount in pending.items()}
         parts = {pool: amount for pool, amount in used.items() if is_part(pool)}
@@ -296,7 +314,7 @@ class FleetTable:
 
     def mark_down(self, name: str) -> None:
         if name in self.row_of:
-            self._columns["up"][self.row_of[name]] = False
+            self._columns["up"][self.row_of[name]], self._in_service = False, None
             self.kept.note_change(self.row_of[name])
 
     def put_claim(self, uuid: str, claim: Claim | None) -> None:

@@ -24,7 +24,7 @@ from scheduler_daemon.model.text import mask_passwords, printable
 LOG = logging.getLogger(__name__)
 
 # Events wait for others while more keep coming, since a batch costs far less for each.
-_GATHER_SECONDS, _MOST_GATHERINGS = 0.025, 4
+_GATHER_SECONDS, _MOST_GATHERINGS = 0.04, 6
 _LARGEST_BATCH = 100
 _SECONDS_BETWEEN_WARNINGS = 60
 
