@@ -8,6 +8,8 @@ from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
+
 from tools.benchmark import chart, decisions, endurance, race, serving
 from tools.benchmark.bench import Bench
 from tools.benchmark.report import row
@@ -33,6 +35,13 @@ def parse_options():
     )
     parser.add_argument("--endurance-requests", type=int, default=100_000, metavar="N", help="for that part")
     parser.add_argument(
+        "--endurance-minutes",
+        type=float,
+        default=0,
+        metavar="N",
+        help="spread them out; some records last 30",
+    )
+    parser.add_argument(
         "--nova", action="store_true", help="also run nova-scheduler, in turns of its own; needs MariaDB"
     )
     parser.add_argument("--chart", type=Path, help="draw latency against the fleet's size to this file")
@@ -50,9 +59,12 @@ def main():
     with tempfile.TemporaryDirectory(prefix="benchmark-") as folder, ExitStack() as cleanup:
         bench = Bench(options, Path(folder), cleanup)
         if "serving" in options.only:
-            served = {size: serving.measure(bench, size, in_depth=size == usual) for size in sizes}
-            start_up = served[sizes[-1]].start_up_seconds / served[usual].start_up_seconds
-            row(f"Start-up at {sizes[-1]:,} hosts against {usual:,}", [start_up], ".1f")
+            served = {
+                size: serving.measure(bench, size, is_usual=size == usual, is_largest=size == sizes[-1])
+                for size in sizes
+            }
+            start_up = np.divide(served[sizes[-1]].start_up_seconds, served[usual].start_up_seconds)
+            row(f"Start-up at {sizes[-1]:,} hosts against {usual:,}", start_up, ".1f")
             for size, each in served.items():
                 latencies["scheduler-daemon"][size] = each.milliseconds["daemon"]
                 latencies["The floor"][size] = each.milliseconds["stock"]
@@ -63,7 +75,8 @@ def main():
         from tools.nova_cloud import compare  # only the environment benchmark-nova has what it imports
 
         for size in (size for size in sizes if size <= _USUAL_HOSTS):
-            compare.report(figures := compare.measure(size, write_through=size < _USUAL_HOSTS))
+            load = compare.Load(options.workers, options.callers, options.notifications)
+            compare.report(figures := compare.measure(size, load, write_through=size < _USUAL_HOSTS))
             latencies["nova-scheduler"][size] = statistics.median(figures.latency_ms["nova"])
     if options.chart:
         chart.draw(options.chart, latencies)

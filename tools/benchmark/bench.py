@@ -8,6 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import amqp
 import psutil
@@ -32,6 +33,7 @@ class Turn:
     rate: float
     milliseconds: list[float]  # of each call
     cpu: dict[str, float]  # milliseconds a call, by process
+    answers: list
 
 
 def cpu_seconds(process):
@@ -85,11 +87,11 @@ class Bench:
         """The clock runs until the broker has every notification, so a dropped one ends the run."""
 
         def call(request):
-            started = time.perf_counter()
+            started, answer = time.perf_counter(), None
             with suppress(*[api.NoValidHost] * failing):
-                side.client.select_destinations(*request)
+                answer = side.client.select_destinations(*request)
                 assert not failing, "a request that should fit nowhere was placed"
-            return 1000 * (time.perf_counter() - started)
+            return 1000 * (time.perf_counter() - started), answer
 
         topics = ["notifications", *["versioned_notifications"] * (self.options.notifications == "both")]
         expected = Counter(
@@ -99,7 +101,7 @@ class Bench:
         with self.rabbit.connection(side.vhost) as connection, ThreadPoolExecutor(callers) as pool:
             before = {name: cpu_seconds(process) for name, process in watched.items()}
             started = time.perf_counter()
-            latencies = list(pool.map(call, requests))
+            latencies, answers = zip(*pool.map(call, requests), strict=True)
             for name, each in expected.items():
                 wait_for(
                     lambda name=name, each=each: _depth(connection, name) == each * len(requests),
@@ -113,7 +115,7 @@ class Bench:
             }
             for name in expected:
                 connection.default_channel.queue_purge(name)
-        return Turn(len(requests) / seconds, latencies, cpu)
+        return Turn(len(requests) / seconds, list(latencies), cpu, list(answers))
 
 
 def _depth(connection, queue):
@@ -126,7 +128,15 @@ class Cloud:
     def __init__(self, bench, folder, vhost, cleanup, fill, sections):
         (folder := folder / vhost).mkdir()
         self.cleanup = cleanup
-        self.redis = RedisServer(folder / "redis", "--appendonly", "yes", "--slowlog-log-slower-than", "1000")
+        self.redis = RedisServer(
+            folder / "redis",
+            "--appendonly",
+            "yes",
+            "--slowlog-max-len",
+            "10000",
+            "--slowlog-log-slower-than",
+            "1000",
+        )
         cleanup.callback(self.redis.stop)
         self.deployment = Deployment(folder, self.redis.url, bench.rabbit.url + vhost)
         cleanup.callback(self.deployment.close)
@@ -134,15 +144,25 @@ class Cloud:
         self.monitor = Monitor(self.deployment)
         self.config = api.Config([self.deployment.config_file])
         self.agents = fill(self)
+        self.processes = {"Redis": psutil.Process(self.redis.process.popen.pid)}
+        self.daemon = None
+        self.start_up_seconds = self.restart()
+        self.side = Side(cleanup.enter_context(api.SchedulerClient(self.config)), vhost)
+
+    def restart(self):
+        """The seconds from the daemon's start until it is ready."""
+        if self.daemon:
+            self.daemon.kill()
         started = time.perf_counter()
         self.daemon = self.deployment.start_daemon()
-        self.start_up_seconds = time.perf_counter() - started
-        self.side = Side(cleanup.enter_context(api.SchedulerClient(self.config)), vhost)
-        self.processes = {
-            "Redis": psutil.Process(self.redis.process.popen.pid),
-            "worker": self.daemon.children[0],
-        }
+        self.processes["worker"] = self.daemon.children[0]
+        return time.perf_counter() - started
 
     @property
     def worker_megabytes(self):
         return self.processes["worker"].memory_info().rss / 1e6
+
+    @property
+    def peak_worker_megabytes(self):
+        status = Path(f"/proc/{self.processes['worker'].pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

@@ -1,15 +1,15 @@
 """Whether memory levels off under requests that are never the same."""
 
 import random
+import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
 from scheduler_daemon import api
 from tools.benchmark import workload
 
-_HOSTS, _ROUND, _READINGS = 1000, 250, 5
+_HOSTS, _ROUND, _READINGS = 1000, 250, 10
 
 
 def _novel_request(rng, number):
@@ -17,7 +17,7 @@ def _novel_request(rng, number):
     specs = {f"trait:CUSTOM_T{number}": "forbidden", f"note{number}": "x"}
     flavor = api.Flavor(name=f"f{number}", vcpus=1, memory_mb=512 + number % 50_021, extra_specs=specs)
     group = spec.instance_group and replace(spec.instance_group, uuid=workload.new_uuid(rng))
-    return replace(spec, flavor=flavor, instance_group=group, project_id=f"p{number}"), uuid
+    return replace(spec, flavor=flavor, instance_group=group, project_id=f"p{number}"), [uuid]
 
 
 def _redis_megabytes(cloud):
@@ -31,32 +31,32 @@ def _redis_megabytes(cloud):
 def measure(bench):
     rng, fleet, requests = random.Random(3), workload.fleet(_HOSTS), bench.options.endurance_requests
     nodes = {entry.report.node: entry.report for entry in fleet.nodes}
-    quiet = {"oslo_messaging_notifications": {"driver": "noop"}}
     with (
-        bench.cloud(lambda cloud: api.load_fleet(cloud.config, fleet), **quiet) as cloud,
+        bench.cloud(lambda cloud: api.load_fleet(cloud.config, fleet)) as cloud,
         api.Reporter(cloud.config, stand_in=True) as reporter,
-        ThreadPoolExecutor(4) as pool,
     ):
-
-        def boot(request):
-            spec, uuid = request
-            primary = cloud.side.client.select_destinations(spec, [uuid])[0][0]
-            return primary.node, spec.instance(uuid, primary.resources)
-
         print(f"Memory over {requests:,} requests of ever-new shapes, booted and deleted, MB:")
+        started = time.monotonic()
         for first in range(0, requests, _ROUND):
-            booted = defaultdict(list)
-            for name, instance in pool.map(
-                boot, [_novel_request(rng, first + each) for each in range(_ROUND)]
-            ):
-                booted[name].append(instance)
+            calls = [_novel_request(rng, first + each) for each in range(_ROUND)]
+            answers, booted = (
+                bench.measure(cloud.side, calls, bench.options.callers).answers,
+                defaultdict(list),
+            )
+            for (spec, (uuid,)), ((primary, *_),) in zip(calls, answers, strict=True):
+                booted[primary.node].append(spec.instance(uuid, primary.resources))
             for name, instances in booted.items():
                 reporter.report(replace(nodes[name], instances=nodes[name].instances + instances))
                 reporter.report(nodes[name])
-            if (done := first + _ROUND) % max(requests // _READINGS, _ROUND) < _ROUND:
+            done = first + _ROUND
+            time.sleep(
+                max(started + 60 * bench.options.endurance_minutes * done / requests - time.monotonic(), 0)
+            )
+            if done % max(requests // _READINGS, _ROUND) < _ROUND:
                 total, lasting = _redis_megabytes(cloud)
                 print(
-                    f"    {done:,}: worker {cloud.worker_megabytes:.0f};"
-                    f" Redis {total:.0f}, of which {total - lasting:.0f} expires",
+                    f"    {done:,} after {(time.monotonic() - started) / 60:.0f} min:"
+                    f" worker {cloud.worker_megabytes:.1f};"
+                    f" Redis {total:.1f}, of which {total - lasting:.1f} expires",
                     flush=True,
                 )

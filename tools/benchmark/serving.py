@@ -1,47 +1,43 @@
 """A daemon on a live fleet, in turns with the floors."""
 
-import json
-import signal
 import statistics
-from contextlib import closing
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
 from scheduler_daemon import api
-from scheduler_daemon.store.connection import Store
-from tools.benchmark.bench import cpu_seconds
+from tools.benchmark import heartbeats
 from tools.benchmark.report import row, spread
 
 _WARM_UP_CALLS = 200
 _BATCH = 1000
-_HEARTBEATS = 20_000
+_STARTS = 3
 
 
 @dataclass
 class Served:
-    start_up_seconds: float
+    start_up_seconds: list[float]
     milliseconds: dict[str, float]  # the median with one caller, by side
 
 
-def measure(bench, hosts, *, in_depth):
+def measure(bench, hosts, *, is_usual, is_largest):
     def fill(cloud):
         return bench.start_module(cloud.cleanup, "hosts", cloud.deployment.config_file, hosts)
 
     with bench.cloud(fill) as cloud:
+        starts = [cloud.start_up_seconds, *(cloud.restart() for _ in range(_STARTS - 1))]
+        row(f"Start-up, {hosts:,} hosts, seconds", starts, ".1f")
         milliseconds = _calls(bench, cloud, f"{hosts:,} hosts")
-        row(
-            f"A worker's memory, {hosts:,} hosts, MB",
-            [cloud.worker_megabytes],
-            ".0f",
-            f"ready in {cloud.start_up_seconds:.1f} s",
-        )
-        if in_depth:
+        row(f"A worker's peak memory, {hosts:,} hosts, MB", [cloud.peak_worker_megabytes], ".0f")
+        if is_usual:
             _failures(bench, cloud)
             _batches(bench, cloud)
-        _heartbeats(cloud, hosts)
-        return Served(cloud.start_up_seconds, milliseconds)
+        if is_largest:
+            cloud.agents.kill()
+            heartbeats.measure(cloud, hosts)
+        return Served(starts, milliseconds)
 
 
 def _calls(bench, cloud, size):
@@ -55,7 +51,7 @@ def _calls(bench, cloud, size):
                 bench.measure(sides[name], bench.requests(options.calls), options.callers, cloud.processes)
             )
             alone[name].append(
-                bench.measure(sides[name], bench.requests(options.calls // 3 + 1), 1).milliseconds
+                bench.measure(sides[name], bench.requests(options.calls // 2 + 1), 1).milliseconds
             )
     rates = {name: [turn.rate for turn in turns] for name, turns in busy.items()}
     for floor in bench.floors:
@@ -106,47 +102,29 @@ def _failures(bench, cloud):
 
 
 def _batches(bench, cloud):
-    ratios, times = [], []
-    cloud.redis.client.slowlog_reset()
+    ratios, longest = defaultdict(list), []
     for _ in range(bench.options.repeats):
-        requests = bench.requests(_BATCH)
-        spec, uuids = replace(requests[0][0], instance_group=None), [uuid for _, (uuid,) in requests]
-        times.append(_median_call(bench, cloud, [(spec, uuids)]))
-        cloud.side.client.release(uuids)
-        ratios.append(times[-1] / sum(bench.measure(cloud.side, bench.requests(100), 1).milliseconds))
-    row(
-        f"One request for {_BATCH:,} instances against 100 single calls",
-        ratios,
-        ".2f",
-        f"{spread(times, '.0f')} ms",
-    )
+        cloud.redis.client.slowlog_reset()
+        for kind, policy in (("no group", None), ("anti-affinity", "anti-affinity")):
+            requests = bench.requests(_BATCH)
+            uuids = [uuid for _, (uuid,) in requests]
+            group = policy and api.ServerGroup(policy=policy, uuid=uuids[0])
+            together = _median_call(bench, cloud, [(replace(requests[0][0], instance_group=group), uuids)])
+            cloud.side.client.release(uuids)
+            ratios[kind].append(
+                together / sum(bench.measure(cloud.side, bench.requests(100), 1).milliseconds)
+            )
+        _report_a_crowded_node(cloud, uuids)
+        longest.append(max(entry["duration"] for entry in cloud.redis.client.slowlog_get(-1)) / 1000)
+    for kind, each in ratios.items():
+        row(f"One request for {_BATCH:,} instances against 100 single calls, {kind}", each, ".2f")
+    row(f"The longest script, with claims, releases and a report of {_BATCH:,} instances, ms", longest, ".0f")
+
+
+def _report_a_crowded_node(cloud, uuids):
     with api.Reporter(cloud.config) as reporter:
         instances = [api.Instance(uuid, {"VCPU": 1, "MEMORY_MB": 512}) for uuid in uuids]
         reporter.report(
             api.Node(host="crowded", inventory={"VCPU": api.Inventory(_BATCH)}, instances=instances)
         )
         reporter.remove("crowded")
-    longest = max((entry["duration"] for entry in cloud.redis.client.slowlog_get(128)), default=0)
-    row(
-        f"The longest script, with claims, releases and a report of {_BATCH:,} instances, ms",
-        [longest / 1000],
-        ".0f",
-    )
-
-
-def _heartbeats(cloud, hosts):
-    """One call for each, as from agents of their own. The benchmark's agents send theirs in batches."""
-    cloud.agents.signal(signal.SIGSTOP)
-    interval, shares = cloud.config.settings.general.report_interval, []
-    with closing(Store(cloud.config.settings)) as store:
-        store.run_and_remember("catch_up", read_only=True)
-        agents = ((name, json.loads(packed)) for name, packed in store.scan("agents").items())
-        beats = [(name, each["number"], each["digest"]) for name, each in agents if "digest" in each]
-        for first in range(0, _HEARTBEATS, _HEARTBEATS // 4):
-            before = cpu_seconds(cloud.processes["Redis"])
-            for number in range(first, first + _HEARTBEATS // 4):
-                assert store.pulse([beats[number % len(beats)]])
-            shares.append(
-                (cpu_seconds(cloud.processes["Redis"]) - before) / (_HEARTBEATS // 4) * hosts / interval
-            )
-    row(f"Redis's share of a core for heartbeats, {hosts:,} hosts", shares, ".2f")

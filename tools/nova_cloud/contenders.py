@@ -2,9 +2,11 @@
 
 import random
 import statistics
+import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import oslo_messaging
 import psutil
@@ -17,23 +19,33 @@ from tests.harness.processes import wait_for
 from tools.benchmark import workload
 from tools.nova_cloud.control_plane import START_SECONDS
 
-WORKERS, CALLERS = 2, 4
-_NOTIFICATIONS = "notifications.info"
-_CALL_SECONDS = 300
+_CALL_SECONDS = 600
 _IDLE_SECONDS = 20
+
+
+class Load(NamedTuple):
+    """The same for every side."""
+
+    workers: int
+    callers: int
+    notifications: str = "unversioned"
+
+    @property
+    def queues(self):
+        return ["notifications.info", *["versioned_notifications.info"] * (self.notifications == "both")]
 
 
 class Contender:
     """Each turn finds the fleet as it was seeded."""
 
-    def __init__(self, plane, name):
-        self.plane, self.name = plane, name
+    def __init__(self, plane, load, name):
+        self.plane, self.load, self.name = plane, load, name
         plane.rabbit.control("add_vhost", name)
         plane.rabbit.control("set_permissions", "-p", name, "guest", ".*", ".*", ".*")
         self.sections = {
             "DEFAULT": {"transport_url": plane.rabbit.url + name},
-            "scheduler": {"workers": WORKERS},
-            "notifications": {"notification_format": "unversioned"},
+            "scheduler": {"workers": load.workers},
+            "notifications": {"notification_format": load.notifications},
             "oslo_messaging_notifications": {"driver": "messagingv2"},
         }
         self.config = api.Config(overrides={"DEFAULT": self.sections["DEFAULT"]})
@@ -64,12 +76,17 @@ class Contender:
         with self.plane.rabbit.connection(self.name) as connection, ThreadPoolExecutor(callers) as pool:
             channel, started = connection.default_channel, time.perf_counter()
             latencies = [each for own in pool.map(call_until, [started + seconds] * callers) for each in own]
+            queues = self.load.queues
             wait_for(
-                lambda: channel.queue_declare(_NOTIFICATIONS, passive=True)[1] == 2 * len(placed),
+                lambda: all(
+                    channel.queue_declare(each, passive=True)[1] == 2 * len(placed) for each in queues
+                ),
                 f"every notification of {self.name}",
+                pause=0.005,
             )
             elapsed = time.perf_counter() - started
-            channel.queue_purge(_NOTIFICATIONS)
+            for queue in queues:
+                channel.queue_purge(queue)
         self.free(placed)
         return len(placed) / elapsed, 1000 * statistics.median(latencies)
 
@@ -86,11 +103,11 @@ class Contender:
 
 
 class NovaScheduler(Contender):
-    def __init__(self, plane, fleet):
-        super().__init__(plane, "nova")
+    def __init__(self, plane, load, fleet):
+        super().__init__(plane, load, "nova")
         process = plane.start_command("nova-scheduler", plane.nova_conf("nova", **self.sections))
         process.wait_until(
-            lambda: plane.consumers("scheduler", self.name) == WORKERS, "its workers", START_SECONDS
+            lambda: plane.consumers("scheduler", self.name) == load.workers, "its workers", START_SECONDS
         )
         self.connect()
         self._warm_cache(fleet)
@@ -118,7 +135,7 @@ class NovaScheduler(Contender):
         database = self.plane.database
         database.query("set global userstat = 1")
         database.query("flush table_statistics")
-        self.turn(0, CALLERS, 0)
+        self.turn(0, 2 * self.load.workers - 1, 0)
         read = database.query(
             "select 1 from information_schema.table_statistics where table_name = 'instances'"
         )
@@ -127,8 +144,8 @@ class NovaScheduler(Contender):
 
 
 class WriteThrough(Contender):
-    def __init__(self, plane, fleet):
-        super().__init__(plane, "write_through")
+    def __init__(self, plane, load, fleet):
+        super().__init__(plane, load, "write_through")
         store = {"url": plane.redis.url, "key_prefix": self.name}
         config_file = plane.nova_conf(self.name, **self.sections, store=store)
         self._store = api.Config([config_file])
@@ -139,8 +156,7 @@ class WriteThrough(Contender):
         self.first_pass_seconds = time.perf_counter() - started
         if not self._mirrors_the_seed():
             raise RuntimeError("the sync was ready before it had mirrored the fleet")
-        _start_daemon(plane, self.name, config_file)
-        self.connect()
+        _start_daemon(self, config_file)
 
     def idle_share(self):
         return _share_of_a_core(self._sync, _IDLE_SECONDS)
@@ -158,23 +174,29 @@ class WriteThrough(Contender):
 
 
 class Standalone(Contender):
-    def __init__(self, plane, fleet):
-        super().__init__(plane, "standalone")
+    def __init__(self, plane, load, fleet):
+        super().__init__(plane, load, "standalone")
         store = {"url": plane.redis.url, "key_prefix": self.name}
         config_file = write_config(plane.folder / "standalone.conf", {**self.sections, "store": store})
-        api.load_fleet(api.Config([config_file]), fleet)
-        _start_daemon(plane, self.name, config_file)
-        self.connect()
+        agents = plane.start(
+            "hosts", sys.executable, "-m", "tools.benchmark.hosts", config_file, len(fleet.nodes)
+        )
+        agents.wait_for_log("Ready:", seconds=START_SECONDS)
+        _start_daemon(self, config_file)
 
     def free(self, placed):
         for first in range(0, len(placed), 500):
             self.client.release(placed[first : first + 500])
 
 
-def _start_daemon(plane, name, config_file):
+def _start_daemon(side, config_file):
+    plane, name = side.plane, side.name
     daemon = plane.start_command("scheduler-daemon", config_file, name)
     daemon.wait_for_log("Ready:", seconds=START_SECONDS)
-    daemon.wait_until(lambda: plane.consumers("scheduler", name) == WORKERS, "its workers", START_SECONDS)
+    daemon.wait_until(
+        lambda: plane.consumers("scheduler", name) == side.load.workers, "its workers", START_SECONDS
+    )
+    side.connect()
 
 
 def _share_of_a_core(process, seconds):
