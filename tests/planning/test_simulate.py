@@ -61,7 +61,7 @@ def test_the_synthetic_workload_is_seeded_labelled_and_charted(tmp_path):
     "saved",
     [
         TRACE.encode(),
-        gzip.compress(TRACE.encode()),
+        gzip.compress(TRACE.encode(), mtime=0),
         TRACE.replace("\n", "\r\n").encode("utf-8-sig"),
         TRACE.replace(",", "\t").encode("utf-16"),
         ("sep=;\n" + TRACE.replace(",", ";").replace(".", ",")).encode(),
@@ -89,7 +89,7 @@ def test_a_trace_as_people_save_it(tmp_path, saved):
         (b"start,end,vcpus,memory_mb\nnan,2,1,1\n", "start: expected a plain number"),
         (b"start,end,vcpus,memory_mb\n1,2,0.5,1\n", "vcpus: expected a whole number from 1"),
         (b"start,end,vcpus,memory_mb\n", "no rows"),
-        (gzip.compress(TRACE.encode())[:-9], "not a whole gzip file"),
+        (gzip.compress(TRACE.encode(), mtime=0)[:-9], "not a whole gzip file"),
     ],
 )
 def test_a_doubtful_trace_is_refused_by_line_and_cause(tmp_path, saved, message):
