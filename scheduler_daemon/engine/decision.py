@@ -161,7 +161,8 @@ class _Planner:
             self._request.instance_uuid = uuid
             placements.append(self._place(uuid, row := self._pick(batch.ranking(self._subset_size()))))
             if self._given.keep_grounds:
-                decision.grounds[uuid] = Grounds(funnel, rounded(batch.scores_of(row)))
+                later = [("earlier instances", batch.hosts_left)] * (batch.hosts_left < len(hosts))
+                decision.grounds[uuid] = Grounds(funnel + later, rounded(batch.scores_of(row)))
             batch.add(row)
         if self._call.spec.instance_group:
             for placement in placements:

@@ -91,22 +91,21 @@ def _weighings(
     return {each: weighing for each in weighers if (weighing := weighing_of(each, fleet, request, rows))}
 
 
-def _is_steady(weigher: Weigher) -> bool:
-    fades = type(weigher) is condition.BuildFailureWeigher and weigher.options.build_failure_expiry
-    return type(weigher) in _STEADY and not fades
+def _is_off(multiplier: Column | float) -> bool:
+    return not (isinstance(multiplier, np.ndarray) or multiplier)
 
 
 class _Survey:
     def __init__(self, fleet: Fleet, request: Request, weighers: Sequence[Weigher]) -> None:
         self.weighers, self.uses = weighers, 0
         self._rest: dict[Weigher, _Rest] = {}
-        self._asked = [each for each in weighers if np.any(each.multiplier(fleet))]
+        self._asked = [each for each in weighers if not _is_off(each.multiplier(fleet))]
         self._seen = table_of(fleet).kept.position
         rows = in_service(fleet).nonzero()[0]
         best = max(int(len(rows) * KEPT_SHARE), 1)
         if len(rows) <= best + 2 * KEPT_AT_EACH_END:
             return
-        weighings = _weighings(fleet, request, list(filter(_is_steady, weighers)), rows)
+        weighings = _weighings(fleet, request, [each for each in weighers if type(each) in _STEADY], rows)
         scales = {each: _Range(*ends_of(each, values)) for each, (values, _) in weighings.items()}
         scores = [
             scaled_between(values, *scales[each], multiplier)
@@ -118,6 +117,8 @@ class _Survey:
             is_rest[values.argpartition(-KEPT_AT_EACH_END)[-KEPT_AT_EACH_END:]] = False
             if weigher.minval is None:
                 is_rest[values.argpartition(KEPT_AT_EACH_END)[:KEPT_AT_EACH_END]] = False
+            if type(weigher) is condition.BuildFailureWeigher and weigher.options.build_failure_expiry:
+                is_rest &= fleet.failed_builds[rows] == 0  # the others' values change with time alone
         if not is_rest.any():
             return
         self._rows, self._best_of_the_rest = rows[~is_rest], float(totals[is_rest].max())

@@ -11,7 +11,7 @@ from scheduler_daemon.engine import decision, leaders
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.filters import resources
 from scheduler_daemon.fleet.offline import OfflineFleet
-from scheduler_daemon.model.ledger import Claim, NodeState
+from scheduler_daemon.model.ledger import Claim, NodeState, Whereabouts
 from tests.builders import GB, fleet, group, instance, node, spec, uid
 
 POLICIES = [
@@ -150,6 +150,40 @@ def test_scoring_only_the_leaders_decides_as_scoring_every_host_does(seed, monke
         refusals = rng.choice([0, 0, 0, 1, 2])
         quick, whole = decide(call, 0, refusals), decide(call, 10**6, refusals)
         assert (quick.selections, quick.plan, quick.grounds) == (whole.selections, whole.plan, whole.grounds)
+        if step % 40 == 20:
+            table.remove_node(f"h{rng.randrange(300)}")
+        if step % 50 == 49:
+            table.put_aggregate(zone.uuid, replace(zone, hosts=rng.sample(zone.hosts, 70)))
         for each in whole.plan.placements if whole.plan else ():
             table.move_claim(each.instance.uuid, Claim(each.node, each.instance))
     assert proofs or "enabled_filters" in POLICIES[seed % len(POLICIES)]  # those may drop every kept host
+
+
+@pytest.mark.parametrize(
+    ("options", "metadata"),
+    [({"build_failure_expiry": 600}, {}), ({}, {"num_instances_weight_multiplier": "0"})],
+)
+def test_leaders_are_found_under_fading_failures_and_idle_multipliers(options, metadata, monkeypatch):
+    rng, proofs = random.Random(0), []
+    nodes = [node(f"h{number}", ram=(8 + number) * GB, failed_builds=number // 280) for number in range(300)]
+    zone = api.Aggregate(name="z", hosts=["h0"], metadata=metadata)
+    offline = OfflineFleet(fleet(*rng.sample(nodes, 300), aggregates=[zone]))
+    for number in range(280, 300):
+        offline.table.put_state(f"h{number}", NodeState(failed_at=1000))
+    policy = Policy(api.Config(overrides={"filter_scheduler": options}).settings)
+    monkeypatch.setattr(leaders, "SMALLEST_FLEET", 0)
+    monkeypatch.setattr(leaders, "KEPT_AT_EACH_END", 2)
+    monkeypatch.setattr(leaders, "Leaders", lambda *given: proofs.append(1) or given)
+    for now, best in ((1001, "h279"), (2000, "h299" if options else "h279")):
+        given = decision.Circumstances(api.Context(), Whereabouts(now=now), np.random.default_rng(0))
+        call = api.SelectCall(spec(), [uid("new")])
+        assert decision.decide(policy, offline.table, call, given).selections[0][0].node == best
+        assert proofs.pop()
+
+
+def test_each_instance_of_a_batch_records_the_hosts_that_were_left_for_it():
+    offline = OfflineFleet(fleet(*(node(f"h{number}") for number in range(10))))
+    call = api.SelectCall(spec(instance_group=group()), [uid(number) for number in range(9)])
+    given = decision.Circumstances(api.Context(), Whereabouts(), np.random.default_rng(0), keep_grounds=True)
+    grounds = decision.decide(Policy(api.Config().settings), offline.table, call, given).grounds
+    assert [grounds[uuid].funnel[-1][1] for uuid in call.instances] == list(range(10, 1, -1))
