@@ -28,8 +28,8 @@ def parse_options():
     )
     parser.add_argument("--workers", type=int, default=1, help="processes, on each side")
     parser.add_argument("--callers", type=int, default=8, help="threads")
-    parser.add_argument("--calls", type=int, default=500, help="in each turn")
-    parser.add_argument("--repeats", type=int, default=9, help="turns, on each side")
+    parser.add_argument("--calls", type=int, default=1000, help="in each turn")
+    parser.add_argument("--repeats", type=int, default=7, help="turns, on each side")
     parser.add_argument(
         "--notifications", choices=("unversioned", "both"), default="unversioned", help="formats"
     )
@@ -37,7 +37,7 @@ def parse_options():
     parser.add_argument(
         "--endurance-minutes",
         type=float,
-        default=0,
+        default=40,
         metavar="N",
         help="spread them out; some records last 30",
     )
@@ -76,7 +76,7 @@ def main():
 
         for size in (size for size in sizes if size <= _USUAL_HOSTS):
             load = compare.Load(options.workers, options.callers, options.notifications)
-            compare.report(figures := compare.measure(size, load, write_through=size < _USUAL_HOSTS))
+            compare.report(figures := compare.measure(size, load))
             latencies["nova-scheduler"][size] = statistics.median(figures.latency_ms["nova"])
     if options.chart:
         chart.draw(options.chart, latencies)

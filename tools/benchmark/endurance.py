@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from scheduler_daemon import api
 from tools.benchmark import workload
 
-_HOSTS, _ROUND, _READINGS = 1000, 250, 10
+_HOSTS, _ROUND, _READINGS = 10_000, 250, 10
 
 
 def _novel_request(rng, number):

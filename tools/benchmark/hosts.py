@@ -1,4 +1,4 @@
-"""Every host's agent, in one process: an even stream of heartbeats, and twenty changed reports a second.
+"""Every host's agent, in one process: each sends its heartbeats, and twenty a second report a change.
 
 usage: python -m tools.benchmark.hosts CONFIG_FILE HOSTS
 """
@@ -13,40 +13,34 @@ import time
 from msgspec.structs import replace
 
 from scheduler_daemon import api
-from tools.benchmark import workload
+from tools.benchmark import heartbeats, workload
 
-_HOSTS_A_REPORTER = 200  # their heartbeats go in one call
 _REPORTS_A_SECOND = 20
+_NAP_SECONDS = 0.002
 
 
-def every(seconds):
-    """Keeps its pace even when the work in between is slow."""
-    due = time.monotonic()
-    for number in itertools.count():
-        due = max(due + seconds, time.monotonic() - 1)  # after a pause, no flood
-        time.sleep(max(due - time.monotonic(), 0))
-        yield number
-
-
-def beat(reporters, interval):
-    for number in every(interval / len(reporters)):
-        reporters[number % len(reporters)].heartbeat()
+def beat(reporter, rate):
+    tenures = itertools.cycle(list(reporter._tenures.items()))
+    with heartbeats.Sender(reporter._store) as sender:
+        sender.send(((name, each.number, each.digest) for name, each in tenures), rate, _NAP_SECONDS)
 
 
 def main(config_file, hosts):
     config, fleet, rng = api.Config([config_file]), workload.fleet(int(hosts)), random.Random(2)
     api.load_fleet(config, api.FleetSnapshot(aggregates=fleet.aggregates))
-    reporters = [api.Reporter(config) for _ in range(0, int(hosts), _HOSTS_A_REPORTER)]
-    agents = list(zip(itertools.cycle(reporters), (entry.report for entry in fleet.nodes)))
+    reporter, nodes = api.Reporter(config), [entry.report for entry in fleet.nodes]
     gc.freeze()
-    interval = config.settings.general.report_interval
-    threading.Thread(target=beat, args=(reporters, interval), daemon=True).start()
-    for reporter, node in agents:
+    for number, node in enumerate(nodes, 1):
         reporter.report(node)
+        if number % 5000 == 0:
+            reporter.heartbeat()  # a large fleet takes minutes to report
     gc.freeze()
+    rate = len(nodes) / config.settings.general.report_interval
+    threading.Thread(target=beat, args=(reporter, rate), daemon=True).start()
     print("Ready:", flush=True)
-    for _ in every(1 / _REPORTS_A_SECOND):
-        reporter, node = rng.choice(agents)
+    for due in itertools.count(time.monotonic(), 1 / _REPORTS_A_SECOND):
+        time.sleep(max(due - time.monotonic(), 0))
+        node = rng.choice(nodes)
         instances = node.instances[: rng.randint(9, 10)]
         reporter.report(replace(node, metrics={"cpu.percent": rng.randrange(100)}, instances=instances))
 

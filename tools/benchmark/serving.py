@@ -29,7 +29,7 @@ def measure(bench, hosts, *, is_usual, is_largest):
     with bench.cloud(fill) as cloud:
         starts = [cloud.start_up_seconds, *(cloud.restart() for _ in range(_STARTS - 1))]
         row(f"Start-up, {hosts:,} hosts, seconds", starts, ".1f")
-        milliseconds = _calls(bench, cloud, f"{hosts:,} hosts")
+        milliseconds = _calls(bench, cloud, hosts)
         row(f"A worker's peak memory, {hosts:,} hosts, MB", [cloud.peak_worker_megabytes], ".0f")
         if is_usual:
             _failures(bench, cloud)
@@ -40,7 +40,8 @@ def measure(bench, hosts, *, is_usual, is_largest):
         return Served(starts, milliseconds)
 
 
-def _calls(bench, cloud, size):
+def _calls(bench, cloud, hosts):
+    size = f"{hosts:,} hosts"
     options, sides = bench.options, {**bench.floors, "daemon": cloud.side}
     busy, alone = ({name: [] for name in sides} for _ in range(2))
     for side in sides.values():
@@ -53,6 +54,7 @@ def _calls(bench, cloud, size):
             alone[name].append(
                 bench.measure(sides[name], bench.requests(options.calls // 2 + 1), 1).milliseconds
             )
+    heartbeats.check_pace(cloud, hosts)
     rates = {name: [turn.rate for turn in turns] for name, turns in busy.items()}
     for floor in bench.floors:
         detail = f"{spread(rates['daemon'], '.0f')} against {spread(rates[floor], '.0f')}"
@@ -81,8 +83,10 @@ def _calls(bench, cloud, size):
         {name: np.percentile(turns, share) for name, turns in alone.items()} for share in (50, 99)
     )
     detail = "; ".join(f"{name} {slowest[name]:.1f} ms, median {medians[name]:.1f}" for name in sides)
-    ratios = np.percentile(alone["daemon"], 99, axis=1) / np.percentile(alone["stock"], 99, axis=1)
-    row(f"99th-percentile latency against the stock floor's, one caller, {size}", ratios, ".2f", detail)
+    for floor in bench.floors:
+        ratios = np.percentile(alone["daemon"], 99, axis=1) / np.percentile(alone[floor], 99, axis=1)
+        row(f"99th-percentile latency against the {floor} floor's, one caller, {size}", ratios, ".2f")
+    print(f"    Over all turns: {detail}", flush=True)
     return medians
 
 
