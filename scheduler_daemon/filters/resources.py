@@ -11,8 +11,7 @@ from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
-
-LARGE_FLEET = 8000  # from here, keeping a mask for each amount beats comparing every host
+from scheduler_daemon.fleet.kept import LARGE_FLEET
 
 
 def _count_by_first_cause(rejected: Mask, checks: Iterator[tuple[str, Mask]]) -> dict[str, int]:

@@ -298,6 +298,16 @@ def free_vcpus(fleet: Fleet) -> Column:
     )
 
 
+def share_free_after(fleet: Fleet, resource_class: str, amount: int) -> Column:
+    """The share of each host's limit that would be free with that much more in use."""
+    ratio_key = fleet._ratio_keys.get(resource_class)
+    pool = Pool(fleet._table, resource_class, ratio_key)
+    return fleet._table.kept.get(
+        ("share", resource_class, ratio_key, amount),
+        lambda at: (pool.limit[at] - pool.used[at] - amount) / np.maximum(pool.limit[at], 1),
+    )
+
+
 def in_service(fleet: Fleet) -> Mask:
     if fleet._replaced or isinstance(fleet, _FleetCopy):
         return fleet.up > fleet.disabled

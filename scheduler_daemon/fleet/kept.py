@@ -10,6 +10,8 @@ from scheduler_daemon.fleet.distinct import Column, read_only
 
 Formula = Callable[[Any], Any]  # from a row, some rows or all of them to their values
 
+LARGE_FLEET = 8000  # from here, keeping a column for each amount beats working it out for every host
+
 _REMEMBERED = 48
 _LONGEST_JOURNAL = 4096
 _FEW_ROWS = 3

@@ -7,8 +7,9 @@ import numpy as np
 from scheduler_daemon.filters.location import AvailabilityZoneFilter
 from scheduler_daemon.fit.assignment import provided
 from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Column, Mask
-from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.distinct import Column, Rows
+from scheduler_daemon.fleet.fleet import Fleet, in_service, share_free_after
+from scheduler_daemon.fleet.kept import LARGE_FLEET
 from scheduler_daemon.weights.base import TunableWeigher
 
 # What room that can still be used costs, beside stranded room at 1. It is enough to fill hosts in turn, which
@@ -38,31 +39,38 @@ class PackingWeigher(TunableWeigher):
         smallest = reduce(np.minimum, shares)
         peers = self._peers(fleet, request)
         fullness = [_fullness(fleet, request, name, peers) for name in classes]
-        cost = np.zeros(len(fleet))
+        worth = np.zeros(len(fleet))
         for share, full in zip(shares, fullness, strict=True):
             scarcity = (full / max(fullness)) ** _SCARCITY_POWER
-            cost += scarcity * (share - smallest + _COST_OF_ROOM * share)
-        return -cost
+            stranded = share - smallest
+            stranded += _COST_OF_ROOM * share
+            stranded *= scarcity
+            worth -= stranded
+        return worth
 
-    def _peers(self, fleet: Fleet, request: Request) -> Mask | None:
+    def _peers(self, fleet: Fleet, request: Request) -> Rows | None:
         """The hosts in service and in the request's zone; None if those are all."""
-        peers = fleet.up & ~fleet.disabled
+        peers = in_service(fleet)
         if (in_zone := AvailabilityZoneFilter(self.settings).passes(fleet, request)) is not None:
-            peers &= in_zone
-        return None if peers.all() else peers
+            peers = peers & in_zone
+        return None if peers.all() else peers.nonzero()[0]
 
 
 def _share_left(fleet: Fleet, request: Request, resource_class: str) -> Column:
     """The share of each host's limit that would be free with the instance on it."""
     pool, asked = fleet.pool(resource_class), request.demand.resources[resource_class]
+    if not (holdings := request.held_already(resource_class)) and len(fleet) >= LARGE_FLEET:
+        return share_free_after(fleet, resource_class, asked)
     limit, left = pool.limit, pool.free - asked
-    for row, held in request.held_already(resource_class).items():
+    for row, held in holdings.items():
         left[row] += min(held, asked)
     return np.asarray(left / np.maximum(limit, 1))
 
 
-def _fullness(fleet: Fleet, request: Request, resource_class: str, peers: Mask | None) -> float:
+def _fullness(fleet: Fleet, request: Request, resource_class: str, peers: Rows | None) -> float:
     """The share of those hosts' limit that is in use. Counting the instance gives an empty fleet one too."""
     pool, asked = fleet.pool(resource_class), request.demand.resources[resource_class]
-    used, limit = (int(each.sum() if peers is None else each @ peers) for each in (pool.used, pool.limit))
+    used, limit = (
+        int((each if peers is None else each.take(peers)).sum()) for each in (pool.used, pool.limit)
+    )
     return (used + asked) / max(limit, 1)

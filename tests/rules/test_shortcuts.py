@@ -12,7 +12,8 @@ from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.filters import resources
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.model.ledger import Claim, NodeState, Whereabouts
-from tests.builders import GB, fleet, group, instance, node, spec, uid
+from scheduler_daemon.weights import packing
+from tests.builders import GB, ROOT, fleet, group, instance, node, spec, uid
 
 POLICIES = [
     {},
@@ -80,10 +81,12 @@ def test_a_batch_is_placed_as_it_would_be_one_instance_at_a_time(seed, monkeypat
     assert batches or "Exact" in str(policy.settings.filter_scheduler.enabled_filters)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 def test_kept_columns_follow_every_kind_of_change(seed, monkeypatch):
     rng, policy, offline = world(seed)
     table = offline.table
+    if seed >= len(POLICIES):
+        policy = Policy(api.Config([ROOT / "etc/policies/dense.conf"]).settings)
 
     def report(name):
         table.put_node(name, random_node(rng, int(name[1:])).packed_facts())
@@ -98,7 +101,8 @@ def test_kept_columns_follow_every_kind_of_change(seed, monkeypatch):
         for _ in range(rng.choice([1, 1, 6])):
             rng.choice([report, report, claim, claim, table.remove_node])(f"h{rng.randrange(30)}")
         call = api.SelectCall(spec(rng.randint(1, 3)), [uid("new")])
-        monkeypatch.setattr(resources, "LARGE_FLEET", 0)
+        for module in (resources, packing):
+            monkeypatch.setattr(module, "LARGE_FLEET", 0)
         remembered = outcome(policy, offline, call)
         monkeypatch.undo()
         kept, table.kept = table.kept, type(table.kept)()

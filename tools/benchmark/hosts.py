@@ -32,8 +32,8 @@ def main(config_file, hosts):
     gc.freeze()
     for number, node in enumerate(nodes, 1):
         reporter.report(node)
-        if number % 5000 == 0:
-            reporter.heartbeat()  # a large fleet takes minutes to report
+        if number % 5000 == 0 or number == len(nodes):
+            reporter.heartbeat()  # a large fleet takes minutes to report; this also loads the script
     gc.freeze()
     rate = len(nodes) / config.settings.general.report_interval
     threading.Thread(target=beat, args=(reporter, rate), daemon=True).start()
