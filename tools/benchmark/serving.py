@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler_daemon import api
-from tools.benchmark import heartbeats
+from tools.benchmark import heartbeats, workload
 from tools.benchmark.report import row, spread
 
 _WARM_UP_CALLS = 200
@@ -33,7 +33,7 @@ def measure(bench, hosts, *, is_usual, is_largest):
         row(f"A worker's peak memory, {hosts:,} hosts, MB", [cloud.peak_worker_megabytes], ".0f")
         if is_usual:
             _failures(bench, cloud)
-            _batches(bench, cloud)
+            _batches(bench, cloud, hosts)
         if is_largest:
             cloud.agents.kill()
             heartbeats.measure(cloud, hosts)
@@ -105,11 +105,14 @@ def _failures(bench, cloud):
     row("Failing with an explanation against succeeding", ratios, ".2f")
 
 
-def _batches(bench, cloud):
+def _batches(bench, cloud, hosts):
+    kinds = {"no group": None}
+    if hosts // len(workload.ZONES) >= _BATCH:  # each instance needs a host of its own, within one zone
+        kinds["anti-affinity"] = "anti-affinity"
     ratios, longest = defaultdict(list), []
     for _ in range(bench.options.repeats):
         cloud.redis.client.slowlog_reset()
-        for kind, policy in (("no group", None), ("anti-affinity", "anti-affinity")):
+        for kind, policy in kinds.items():
             requests = bench.requests(_BATCH)
             uuids = [uuid for _, (uuid,) in requests]
             group = policy and api.ServerGroup(policy=policy, uuid=uuids[0])
