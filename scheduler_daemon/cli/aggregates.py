@@ -10,6 +10,7 @@ from scheduler_daemon.cli.output import print_json, print_table, say
 from scheduler_daemon.cli.subcommands import Subcommands, pair_argument
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.fleet.census import usage_of
+from scheduler_daemon.fleet.fleet import in_service
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.fleet_file import aggregate_data
 from scheduler_daemon.model.errors import InvalidInput
@@ -73,9 +74,7 @@ def _show(arguments: argparse.Namespace, config: Config) -> int:
     live = LiveFleet(config)
     aggregate = _named({each.name: each for each in live.table.aggregates.values()}, arguments.name)
     unknown = [host for host in aggregate.hosts if not live.table.rows_of_host(host)]
-    resources = usage_of(
-        live.fleet, live.fleet.is_host(aggregate.hosts) & live.fleet.up & ~live.fleet.disabled
-    )
+    resources = usage_of(live.fleet, live.fleet.is_host(aggregate.hosts) & in_service(live.fleet))
     if arguments.format == "json":
         print_json({**aggregate_data(aggregate), "unknown_hosts": unknown, "resources": resources})
         return 0

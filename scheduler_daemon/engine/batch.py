@@ -15,8 +15,13 @@ from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column, Mask, Rows
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.table import FleetTable
-from scheduler_daemon.weights.affinity import SoftPolicyWeigher
+from scheduler_daemon.weights.affinity import (
+    ServerGroupSoftAffinityWeigher,
+    ServerGroupSoftAntiAffinityWeigher,
+)
 from scheduler_daemon.weights.base import Weigher
+
+_COUNT_MEMBERS = (ServerGroupSoftAffinityWeigher, ServerGroupSoftAntiAffinityWeigher)
 
 
 def judges_each_host_alone(policy: Policy, request: Request) -> bool:
@@ -120,7 +125,7 @@ class Batch:
                 return
         moved, total = False, 0.0
         for scale, source in zip(self._scales, sources, strict=True):
-            if isinstance(scale.weigher, SoftPolicyWeigher):
+            if isinstance(scale.weigher, _COUNT_MEMBERS):
                 value = scale.values.item(index) + scale.weigher.sign
             else:
                 value = source.values.item(index)

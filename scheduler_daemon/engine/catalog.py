@@ -33,7 +33,6 @@ def _classes(base: type, *modules: ModuleType) -> dict[str, Any]:
         and issubclass(item, base)
         and item.__module__ == module.__name__
         and name[0] != "_"
-        and item is not affinity.SoftPolicyWeigher  # only a base
     }
 
 

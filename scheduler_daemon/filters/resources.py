@@ -98,10 +98,9 @@ class CapacityFilter(Filter):
             has_room = pool.has_room_for(asked)
         else:
             has_room = (pool.free >= asked) & pool.takes_in_one_piece(asked)
-        elsewhere = provided(fleet, name)
-        return np.asarray(
-            has_room if elsewhere is None else has_room | elsewhere
-        )  # ProvidersFilter judges those
+        if (elsewhere := provided(fleet, name)) is not None:
+            has_room = has_room | elsewhere  # ProvidersFilter judges those
+        return np.asarray(has_room)
 
     def limits(self, fleet: Fleet, request: Request, row: int) -> Mapping[str, int]:
         names = (*request.demand.total, *(request.demand.without_pcpu or ()))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scheduler_daemon.fleet.distinct import Mask
-from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.fleet.fleet import Fleet, in_service, table_of
 from scheduler_daemon.fleet.unplaced import unplaced_on_children, unplaced_on_shared
 from scheduler_daemon.model.layout import capacities_of
 from scheduler_daemon.model.topology import Provider
@@ -27,10 +27,10 @@ class Census:
 
 
 def census(fleet: Fleet) -> Census:
-    in_service, table = fleet.up & ~fleet.disabled, table_of(fleet)
-    up, disabled = int(np.count_nonzero(in_service)), int(np.count_nonzero(fleet.disabled))
+    serving, table = in_service(fleet), table_of(fleet)
+    up, disabled = int(np.count_nonzero(serving)), int(np.count_nonzero(fleet.disabled))
     hosts = {"up": up, "down": len(fleet) - up - disabled, "disabled": disabled}
-    return Census(hosts, len(table.claims), usage_of(fleet, in_service))
+    return Census(hosts, len(table.claims), usage_of(fleet, serving))
 
 
 def usage_of(fleet: Fleet, nodes: Mask) -> dict[str, Usage]:

@@ -51,7 +51,7 @@ class KeptColumns:
         else:
             array, view, seen = kept
             self._columns.move_to_end(key)
-            if not (changed := list(set(self._journal[seen:]))):
+            if not (changed := list(self.changes_since(seen))):
                 return view
             for rows in changed if len(changed) <= _FEW_ROWS else [np.array(changed)]:
                 array[rows] = formula(rows)

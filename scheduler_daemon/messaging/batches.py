@@ -1,13 +1,12 @@
 """Sending notifications in batches. Like hooks.py, this reaches into oslo.messaging's private parts."""
 
-import os
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import amqp
-from oslo_messaging._drivers.amqp import pack_context
+from oslo_messaging._drivers.amqp import _add_unique_id, pack_context
 from oslo_messaging.transport import NotificationTransport
 
 from scheduler_daemon.messaging import frames
@@ -100,6 +99,7 @@ class BatchingTransport(NotificationTransport):  # type: ignore[misc]
 
 
 def _packed(message: _Message) -> dict[str, Any]:
-    body = {**message.body, "_unique_id": os.urandom(16).hex()}
+    body = dict(message.body)
+    _add_unique_id(body)
     pack_context(body, message.context)
     return frames.enveloped(body) if message.version == 2.0 else body

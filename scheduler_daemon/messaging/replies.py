@@ -1,11 +1,11 @@
 """Answering a call. Like hooks.py, this reaches into oslo.messaging's private parts."""
 
 import logging
-import os
 from typing import Any
 
 import oslo_messaging
 from amqp import spec
+from oslo_messaging._drivers.amqp import _add_unique_id
 from oslo_messaging._drivers.amqpdriver import AMQPIncomingMessage
 
 from scheduler_daemon.messaging import frames
@@ -27,13 +27,8 @@ class QuicklyAnswered(AMQPIncomingMessage):  # type: ignore[misc]
         super().reply(reply, failure)
 
     def _is_confirmed(self, result: Any) -> bool:
-        message = {
-            "result": result,
-            "failure": None,
-            "ending": True,
-            "_msg_id": self.msg_id,
-            "_unique_id": os.urandom(16).hex(),
-        }
+        message = {"result": result, "failure": None, "ending": True, "_msg_id": self.msg_id}
+        _add_unique_id(message)
         with self.listener.driver._get_connection() as pooled, pooled.connection._connection_lock:
             link, verdicts = pooled.connection, list[object]()
             # The first stock message on a channel turns its confirmations on.

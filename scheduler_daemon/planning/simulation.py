@@ -12,7 +12,7 @@ import numpy as np
 
 from scheduler_daemon.engine.decision import Circumstances, decide
 from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.fleet import Fleet, in_service
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.layout import holdings
@@ -81,7 +81,7 @@ class _Replay:
         self._ends: list[tuple[float, str, int, dict[str, int]]] = []
         self._outcome = Outcome(Counter(each.size for each in trace))
         view = Fleet(self._table, policy.ratio_keys)
-        self._in_service = view.up & ~view.disabled
+        self._in_service = in_service(view)
         self._pools = {name: view.pool(name) for name in CLASSES}
         self._capacity = {
             name: max(int(pool.limit @ self._in_service), 1) for name, pool in self._pools.items()

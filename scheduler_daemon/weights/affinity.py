@@ -13,7 +13,7 @@ from scheduler_daemon.fleet.tags import image_property_tag
 from scheduler_daemon.weights.base import TunableWeigher
 
 
-class SoftPolicyWeigher(TunableWeigher):
+class _SoftPolicyWeigher(TunableWeigher):
     policy: ClassVar[str]
     sign: ClassVar[int]
 
@@ -27,11 +27,11 @@ class SoftPolicyWeigher(TunableWeigher):
         return weights
 
 
-class ServerGroupSoftAffinityWeigher(SoftPolicyWeigher):
+class ServerGroupSoftAffinityWeigher(_SoftPolicyWeigher):
     multiplier_option, policy, sign = "soft_affinity_weight_multiplier", "soft-affinity", 1
 
 
-class ServerGroupSoftAntiAffinityWeigher(SoftPolicyWeigher):
+class ServerGroupSoftAntiAffinityWeigher(_SoftPolicyWeigher):
     multiplier_option, policy, sign = "soft_anti_affinity_weight_multiplier", "soft-anti-affinity", -1
 
 

@@ -178,8 +178,8 @@ def test_leaders_are_found_under_fading_failures_and_idle_multipliers(options, m
     monkeypatch.setattr(leaders, "SMALLEST_FLEET", 0)
     monkeypatch.setattr(leaders, "KEPT_AT_EACH_END", 2)
     monkeypatch.setattr(leaders, "Leaders", lambda *given: proofs.append(1) or given)
-    for now, best in ((1001, "h279"), (2000, "h299" if options else "h279")):
-        given = decision.Circumstances(api.Context(), Whereabouts(now=now), np.random.default_rng(0))
+    for clock, best in ((1001, "h279"), (2000, "h299" if options else "h279")):
+        given = decision.Circumstances(api.Context(), Whereabouts(now=clock), np.random.default_rng(0))
         call = api.SelectCall(spec(), [uid("new")])
         assert decision.decide(policy, offline.table, call, given).selections[0][0].node == best
         assert proofs.pop()

@@ -39,10 +39,8 @@ def measure(bench):
         started = time.monotonic()
         for first in range(0, requests, _ROUND):
             calls = [_novel_request(rng, first + each) for each in range(_ROUND)]
-            answers, booted = (
-                bench.measure(cloud.side, calls, bench.options.callers).answers,
-                defaultdict(list),
-            )
+            answers = bench.measure(cloud.side, calls, bench.options.callers).answers
+            booted = defaultdict(list)
             for (spec, (uuid,)), ((primary, *_),) in zip(calls, answers, strict=True):
                 booted[primary.node].append(spec.instance(uuid, primary.resources))
             for name, instances in booted.items():
