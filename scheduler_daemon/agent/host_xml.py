@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, fromstring, tostring
 
 from msgspec.structs import replace
 
-from scheduler_daemon.conf.settings import Compute
+from scheduler_daemon.conf.host_settings import Compute
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.topology import NumaCell, format_cpus, parse_cpus
 

@@ -21,8 +21,8 @@ from scheduler_daemon.messaging.queues import QueueState, broker_state
 from scheduler_daemon.messaging.transport import TOPIC, broker_address
 from scheduler_daemon.model.errors import SchedulerUnavailable
 from scheduler_daemon.model.history import WorkerStatus
-from scheduler_daemon.service.preflight import durability_warnings
 from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.health import store_problems, store_warnings
 from scheduler_daemon.store.history import live_workers
 from scheduler_daemon.store.views import read_view
 
@@ -47,11 +47,13 @@ class _Status:
     fleet: Census | None = None
     hold: str | None = None
     broker_blocks: bool = False
+    store_problems: list[str] = field(default_factory=list)
     store_warnings: list[str] = field(default_factory=list)
 
     def problems(self) -> Iterator[str]:
         """What keeps requests from being served."""
         yield from filter(None, (self.redis.error, self.broker.error, self.hold))
+        yield from self.store_problems
         if self.broker_blocks:
             yield "The broker takes no messages; see its memory and disk alarms"
         if not self.broker.error and not (TOPIC in self.queues and self.queues[TOPIC].consumers):
@@ -70,7 +72,7 @@ class _Status:
                 yield f"The worker {worker.pid} on {worker.host} is {output.duration(worker.feed_lag)} behind"
         for name, queue in self.queues.items():
             if name != TOPIC and queue.messages and not queue.consumers:
-                yield f"Nothing consumes {name}; without a length policy it grows for ever"
+                yield f"Nothing consumes {name}; at [notifications] max_unread, new ones are dropped"
             elif queue.messages >= _LONG_QUEUE:
                 yield f"{queue.messages} messages wait in {name}"
 
@@ -112,7 +114,7 @@ def _ask_store(store: Store, config: Config, status: _Status) -> None:
     status.workers = live_workers(store)
     table, status.hold = read_view(store)
     status.fleet = census(Fleet(table, ratio_keys(config)))
-    status.store_warnings = durability_warnings(store)
+    status.store_problems, status.store_warnings = store_problems(store), store_warnings(store)
     with suppress(redis.RedisError):  # an ACL may forbid it
         info: Any = store.redis.info()
         status.redis.details = {"version": str(info["redis_version"]), "used_memory": info["used_memory"]}

@@ -57,8 +57,10 @@ class Config:
             self.oslo.register_opts(options.values(), group=None if section == DEFAULT else section)
         for (section, key), default in LIBRARY_DEFAULTS.items():
             self.oslo.set_default(key, default, None if section == DEFAULT else section)
-        if self.oslo.placement.auth_type:  # as in Nova, whose cloud may have nothing to consume them
+        if self.oslo.placement.auth_type:
+            # A Nova cloud may have nothing to consume notifications, and it shows errors to its tenants.
             self.oslo.set_default("driver", [], "oslo_messaging_notifications")
+            self.oslo.set_default("explain_failures", False, "scheduler")
         self.settings = self._check()
         if self._problems:
             raise InvalidOptions(self._problems, self)

@@ -36,3 +36,4 @@ class WorkerStatus(Struct, frozen=True, kw_only=True):
     policy: str
     consuming: bool
     feed_lag: float  # seconds since its mirror was last known to be current
+    policy_error: str = ""  # why it rejected the config or policy file that is on disk now

@@ -31,6 +31,7 @@ class PolicyKeeper:
         self._file_seen = _stamp(config)
         self._policy, self._document = _load(config)
         self._lock = threading.Lock()
+        self.error = ""
         self.on_error: Callable[[], object] = bool
 
     def current(self) -> Policy:

@@ -3,8 +3,6 @@
 from contextlib import closing
 from typing import NamedTuple
 
-import redis
-
 from scheduler_daemon.conf.config import Config, InvalidOptions
 from scheduler_daemon.conf.pairs import parse_address
 from scheduler_daemon.engine.policy import InvalidPolicy, Policy, load_policy
@@ -12,8 +10,8 @@ from scheduler_daemon.messaging.transport import broker_address, check_broker
 from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
 from scheduler_daemon.openstack.placement import Placement
 from scheduler_daemon.planning.watched_flavors import watched_flavors
-from scheduler_daemon.store.client import is_in_memory
 from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.health import store_warnings
 
 
 class Review(NamedTuple):
@@ -54,7 +52,7 @@ def check_servers(config: Config) -> list[str]:
     """Raise unless Redis and the broker can be used. Returns warnings about how Redis is set up."""
     with closing(Store(config.settings)) as store:
         store.run("catch_up", read_only=True)  # refuses a format that is too new
-        warnings = durability_warnings(store)
+        warnings = store_warnings(store)
     check_broker(config)
     if config.oslo.oslo_messaging_notifications.transport_url:
         try:
@@ -66,22 +64,4 @@ def check_servers(config: Config) -> list[str]:
             Placement(config).ask("GET", "/resource_classes/VCPU")
         except SchedulerUnavailable as error:
             warnings.append(f"Claims cannot be written yet: {error}")
-    return warnings
-
-
-def durability_warnings(store: Store) -> list[str]:
-    if is_in_memory(store.settings.store):
-        return []
-    with store.reaching():
-        try:
-            info = store.redis.info()
-        except redis.ResponseError:
-            return ["Redis does not allow INFO, so its eviction policy and persistence were not checked"]
-    warnings = []
-    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
-        warnings.append(f"Redis's maxmemory-policy is {policy}, so it may evict claims; set it to noeviction")
-    if not info.get("aof_enabled"):
-        warnings.append(
-            "Redis's persistence (appendonly) is off, so a crash loses claims and aggregates; turn it on"
-        )
     return warnings

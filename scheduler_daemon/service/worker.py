@@ -147,6 +147,7 @@ class Worker:
             pid=os.getpid(),
             release=__version__,
             policy=self._keeper.current().version,
+            policy_error=self._keeper.error,
             consuming=self._server.is_consuming,
             feed_lag=round(time.monotonic() - self._claimer.reader.caught_up_at, 3),
         )

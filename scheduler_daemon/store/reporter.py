@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -70,6 +71,14 @@ class Reporter:
             tenure = self._tenures.setdefault(node.node, _Tenure())
             tenure.report, tenure.digest = report, digest_of(report)
             self._send(node.node)
+
+    def report_problems(self, node: str, problems: Sequence[str]) -> None:
+        """Replace what `schedctl status` shows as wrong with this node. An empty list clears it."""
+        with self._store.reaching():
+            if problems:
+                self._store.redis.hset(self._store.key("problems"), node, msgspec.json.encode(problems))
+            else:
+                self._store.redis.hdel(self._store.key("problems"), node)
 
     def remove(self, node: str) -> None:
         """Take the node, its instances and its claims out of the fleet."""

@@ -11,7 +11,8 @@ from nova.pci import request as pci_request
 from nova.scheduler.utils import ResourceRequest
 from nova.virt import hardware
 
-from scheduler_daemon.conf.settings import Pci, Settings
+from scheduler_daemon.conf.host_settings import Pci
+from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.fit.guest import guest_of
 from scheduler_daemon.fit.numa import Misfit, guest_fits, place_guest
 from scheduler_daemon.model.errors import InvalidRequest

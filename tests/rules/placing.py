@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from scheduler_daemon.conf.settings import Pci, Settings
+from scheduler_daemon.conf.host_settings import Pci
+from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.fit.guest import guest_of
 from scheduler_daemon.fit.numa import Misfit, guest_fits, place_guest
 from scheduler_daemon.model.node import Instance

@@ -5,7 +5,8 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from scheduler_daemon.conf.settings import Pci, Settings
+from scheduler_daemon.conf.host_settings import Pci
+from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.fit.guest import guest_of, parse_aliases
 from scheduler_daemon.fit.guest_cells import LARGE_PAGES
 from scheduler_daemon.model.errors import InvalidInput, InvalidRequest, UnsupportedRequest

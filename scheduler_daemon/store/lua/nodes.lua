@@ -209,6 +209,7 @@ local function remove_node(node)
   replace_instances(node, listed_on(node), {})
   redis.call('HDEL', key('uuids'), state_of(node).uuid)
   redis.call('ZREM', key('beats'), node)
+  redis.call('HDEL', key('problems'), node)
   put('nodes', node, nil)
   put('instances', node, nil)
   states[node] = false
