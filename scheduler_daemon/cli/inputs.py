@@ -8,7 +8,8 @@ from collections.abc import Callable
 from scheduler_daemon.cli.output import print_json, progress, warn
 from scheduler_daemon.cli.subcommands import pair_argument
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.engine.policy import Policy, load_policy
+from scheduler_daemon.engine.configured_policy import load_policy
+from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.fleet_file import odd_names, read_fleet_file

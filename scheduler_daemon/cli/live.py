@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from scheduler_daemon.cli.output import Coloured, progress, warn
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.engine.policy import load_policy
+from scheduler_daemon.engine.configured_policy import load_policy
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput

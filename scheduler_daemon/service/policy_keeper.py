@@ -8,7 +8,8 @@ from pathlib import Path
 
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.conf.policy_file import is_missing, laid_over, read_policy_file
-from scheduler_daemon.engine.policy import Policy, missing_file_warning
+from scheduler_daemon.engine.configured_policy import missing_file_warning
+from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.formats.documents import Document
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.text import printable

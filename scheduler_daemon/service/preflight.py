@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from scheduler_daemon.conf.config import Config, InvalidOptions
 from scheduler_daemon.conf.pairs import parse_address
-from scheduler_daemon.engine.policy import InvalidPolicy, Policy, load_policy
+from scheduler_daemon.engine.configured_policy import load_policy
+from scheduler_daemon.engine.policy import InvalidPolicy, Policy
 from scheduler_daemon.messaging.transport import broker_address, check_broker
 from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
 from scheduler_daemon.openstack.placement import Placement

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from scheduler_daemon.api import Config, read_fleet_file, read_request_file
 from scheduler_daemon.cli.explain import explain
-from scheduler_daemon.engine.policy import load_policy
+from scheduler_daemon.engine.configured_policy import load_policy
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.request_file import ShortRequest
