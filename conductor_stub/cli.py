@@ -36,6 +36,8 @@ def main(argv: list[str] | None = None) -> int:
     logging.basicConfig(level=logging.CRITICAL, format="warning: %(message)s")
     logging.getLogger("scheduler_daemon.service.worker").setLevel(logging.WARNING)
     try:
+        if sys.stdout is None:
+            raise api.InvalidInput("Standard output is closed")
         return 0 if arguments.run(arguments, Printer(arguments.format)) else 1
     except (api.SchedulerError, OSError) as error:
         if not isinstance(error, BrokenPipeError):
@@ -89,10 +91,12 @@ def _parser(shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
         command.add_argument(
             "--timeout", type=_count, metavar="SECONDS", help="default: rpc_response_timeout"
         )
-    watch = add("watch", _watch, "consume and print notifications", "--count 2")
+    watch = add("watch", _watch, "print copies of new notifications", "--count 2")
     watch.add_argument("--count", type=_count, metavar="N", help="stop after this many")
-    watch.add_argument(
-        "--pool", metavar="NAME", help="read copies in a queue of this name, not the shared one"
+    source = watch.add_mutually_exclusive_group()
+    source.add_argument("--pool", metavar="NAME", help="keep the copies in a lasting queue of this name")
+    source.add_argument(
+        "--take", action="store_true", help="take them from the shared queue, and so from others"
     )
     return parser
 
@@ -175,8 +179,9 @@ def _delete(arguments: argparse.Namespace, printer: Printer) -> bool:
 def _watch(arguments: argparse.Namespace, printer: Printer) -> bool:
     heard: queue.Queue[api.Notification] = queue.Queue()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    copies = not (arguments.pool or arguments.take)
     with (
-        api.NotificationListener(_config(arguments), heard.put, pool=arguments.pool),
+        api.NotificationListener(_config(arguments), heard.put, pool=arguments.pool, copies=copies),
         suppress(KeyboardInterrupt),
     ):
         print("Watching for notifications; Ctrl-C stops.", file=sys.stderr)

@@ -1,8 +1,10 @@
 """The public surface: these names, `scheduler_daemon.filters` and `.weights` last across releases."""
 
+import logging
 from contextlib import closing
 
 from scheduler_daemon.conf.config import Config
+from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.engine.drivers import Driver, HostManager
 from scheduler_daemon.engine.shortlist import Shortlist
 from scheduler_daemon.filters import BaseHostFilter, Filter
@@ -10,7 +12,7 @@ from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.distinct import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState
-from scheduler_daemon.formats.fleet_file import read_fleet_file
+from scheduler_daemon.formats.fleet_file import checked_fleet, read_fleet_file
 from scheduler_daemon.formats.request_file import read_request_file
 from scheduler_daemon.formats.wire_selections import parse_reply as parse_selections
 from scheduler_daemon.messaging.client import SchedulerClient
@@ -43,10 +45,12 @@ from scheduler_daemon.model.request import (
 )
 from scheduler_daemon.model.selection import NumaLimits, Selection
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
+from scheduler_daemon.model.text import printable
 from scheduler_daemon.model.topology import CellUse, DeviceUse, Inventory, NumaCell, PciPool, Provider
 from scheduler_daemon.service.worker import Service
 from scheduler_daemon.store import snapshots
 from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.loading import load_snapshot
 from scheduler_daemon.store.reporter import Reporter
 from scheduler_daemon.weights import BaseHostWeigher, Weigher
 
@@ -114,7 +118,9 @@ __all__ = [
 def load_fleet(config: Config, fleet: FleetSnapshot) -> None:
     """What `schedctl fleet load` does."""
     with closing(Store(config.settings)) as store:
-        snapshots.load_snapshot(store, fleet)
+        result = load_snapshot(store, checked_fleet(fleet), ratio_keys(config.settings))
+    for text in result.left_out:
+        logging.getLogger(__name__).warning("%s", printable(text))
 
 
 def dump_fleet(config: Config) -> FleetSnapshot:

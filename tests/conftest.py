@@ -1,4 +1,5 @@
 import importlib
+import json
 import os
 import tempfile
 from contextlib import ExitStack
@@ -6,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from scheduler_daemon import api
+from scheduler_daemon.cli import schedctl as command
 from tests.harness.deployment import Deployment
 from tests.harness.servers import MissingServer, RabbitServer, RedisServer
 
@@ -93,3 +95,21 @@ def config(deployment):
 @pytest.fixture
 def client(config, closing):
     return closing(api.SchedulerClient(config, timeout=30))
+
+
+@pytest.fixture
+def schedctl(deployment, capsys):
+    """In this process, which saves a second for each. Gives the parsed JSON, or with `table` the text."""
+
+    def run(*arguments, status=0, table=False):
+        form = [] if table else ["-f", "json"]
+        try:
+            actual = command.main([*map(str, arguments), *form, "--config-file", str(deployment.config_file)])
+        except SystemExit as stop:
+            actual = stop.code
+        printed = capsys.readouterr()
+        assert actual == status, printed
+        run.errors = printed.err
+        return printed.out if table or not printed.out else json.loads(printed.out)
+
+    return run

@@ -7,10 +7,11 @@ import sys
 
 import pytest
 
+from scheduler_daemon import api
 from tests.builders import ROOT
 from tests.harness.processes import Process, command_path, run_command
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -46,21 +47,26 @@ def run_python(code, folder):
     return result.stdout
 
 
-def test_the_real_set_up(reader, rabbit_server):
-    outputs = []
-    for line in blocks("README.md", "sh")[3].splitlines():
-        result = run_command(*shlex.split(line), cwd=reader)
-        assert result.returncode == 0, f"{line}\n{result.stderr}"
-        outputs.append(result.stdout)
-    expected = [
-        "built on test-host",
-        "Loaded 40",
-        "built on the alternate",
-        "general-3 passed",
-        "destinations.end",
-    ]
-    assert [text in output for text, output in zip(expected, outputs, strict=True)] == [True] * 5
-    assert re.fullmatch(r"\S+ \['\S+', '\S+'\]\n", run_python(blocks("README.md", "python")[0], reader))
+def test_the_real_set_up(reader, rabbit_server, request):
+    watch, boot, why, status, delete = map(shlex.split, blocks("README.md", "sh")[3].splitlines())
+    watcher = Process([command_path(watch[0]), *watch[1:-1]], reader / "watch.log")
+    request.addfinalizer(watcher.kill)
+    watcher.wait_for_log("Watching")
+    explain = shlex.split(blocks("README.md", "sh")[4])
+    for command, expected in (
+        (boot, "built on test-host"),
+        (why, "Placed on test-host"),
+        (status, "healthy"),
+        (delete, "deleted"),
+        (explain, "Instance 3 goes to"),
+    ):
+        result = run_command(*command, cwd=reader)
+        assert (result.returncode, expected in result.stdout) == (0, True), result
+    assert (watcher.popen.wait(30), "destinations.end" in watcher.log) == (0, True)
+    assert run_python(blocks("README.md", "python")[0], reader) == "test-host []\n"
+    (left,) = api.dump_fleet(api.Config([reader / "scheduler.conf"])).nodes
+    assert (left.report.host, left.report.instances, left.pending) == ("test-host", [], [])
+
     caller, consumer = blocks("docs/protocol.md", "python")
     assert re.fullmatch(r"[\w-]+\n", run_python(caller, reader))
     consumer = consumer.replace(":5672", f":{rabbit_server.port}")

@@ -11,38 +11,41 @@ from scheduler_daemon.agent.instance_files import InstanceFiles
 from scheduler_daemon.agent.machine import Machine
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.model.errors import InvalidInput, SchedulerError, SchedulerUnavailable
-from scheduler_daemon.model.node import Instance, Node
+from scheduler_daemon.model.node import Node
 from scheduler_daemon.model.text import printable
-from scheduler_daemon.store.reporter import Reporter, checked
+from scheduler_daemon.store.agent_reporter import AgentReporter
+from scheduler_daemon.store.reporter import checked
 
 if TYPE_CHECKING:
     from scheduler_daemon.agent.hypervisor import Hypervisor
 
 LOG = logging.getLogger(__name__)
 
+_MOST_PROBLEMS = 10
+
 
 class Agent:
     def __init__(self, config: Config) -> None:
-        self._reporter = Reporter(config)
+        self._reporter = reporter = AgentReporter(config)
         self._stopping = self._reloading = False
         self._sent: Node | None = None
         self._next_beat = 0.0
         self._hypervisor: Hypervisor | None = None
-        self._configure(config, [])
+        self._rejected_config: list[str] = []
+        self._problems: list[str] | None = None
+        self._times: dict[str, int] | None = None
+        node = Machine(config, None).node_name
+        last, times = reporter.last_report(node), reporter.file_times(node)
         # Only a config that gives a good report may take the node from another agent.
-        last = self._reporter.register(self._machine.node_name)
-        self._uuid = last.uuid if last else ""  # requests and operators may already know the node by it
-        self._configure(config, last.instances if last else [])
+        self._configure(config, last, _files(config, last, times))
+        had_an_agent, last = reporter.had_an_agent(node), reporter.register(node)
+        self._configure(config, last, _files(config, last if had_an_agent else None, times))
 
-    def _configure(self, config: Config, last_reported: list[Instance]) -> None:
-        directory = config.settings.agent.instances_dir
-        with suppress(OSError):  # listing it names the cause
-            Path(directory).mkdir(parents=True, exist_ok=True)
-        machine, hypervisor = Machine(config.settings, last_reported), _hypervisor(config)
-        files = InstanceFiles(directory, last_reported, sizes_optional=hypervisor is not None)
+    def _configure(self, config: Config, last: Node | None, files: InstanceFiles) -> None:
+        machine, hypervisor = Machine(config, last), _hypervisor(config)
         try:
             files.refresh()
-            checked(machine.report(files.instances, hypervisor.survey() if hypervisor else None, ""))
+            checked(machine.report(files, hypervisor.survey() if hypervisor else None))
         except SchedulerError:
             if hypervisor:
                 hypervisor.close()
@@ -57,19 +60,42 @@ class Agent:
         due = time.monotonic() >= self._next_beat
         if due:
             self._machine.measure_load()
-        hypervisor = self._hypervisor
-        if self._files.refresh() or due or self._sent is None or (hypervisor and hypervisor.has_news):
-            sent, self._sent = self._sent, None
-            survey = hypervisor.survey() if hypervisor else None
-            node = self._machine.report(self._files.instances, survey, self._uuid)
-            if node != sent:
-                self._reporter.report(node)
-            elif due:
-                self._reporter.heartbeat()
-            self._sent = node
+        sent, self._sent = self._sent, None
+        try:
+            node = self._look(None if due else sent)
+        except SchedulerError as error:
+            self._report_problems([str(error)], again=True)
+            raise
+        if node != sent:
+            self._reporter.report(node)
+        elif due:
+            self._reporter.heartbeat()
+        if (times := self._files.times) != self._times:
+            self._reporter.report_file_times(node.node, times)
+            self._times = times
+        self._report_problems(self._machine.problems, again=due)
+        self._sent = node
         if due:
             self._next_beat = time.monotonic() + self._config.settings.general.report_interval
-        return self._sent
+        return node
+
+    def _look(self, recent: Node | None) -> Node:
+        """Return the node's report: the recent one, unless there is news."""
+        hypervisor = self._hypervisor
+        if self._files.refresh() or not recent or (hypervisor and hypervisor.has_news):
+            return self._machine.report(self._files, hypervisor.survey() if hypervisor else None)
+        return recent
+
+    def _report_problems(self, found: list[str], *, again: bool) -> None:
+        problems = [printable(text) for text in (*self._rejected_config, *found)]
+        if (more := len(problems) - _MOST_PROBLEMS) > 0:
+            problems[_MOST_PROBLEMS - 1 : -1] = [f"{more} more problems"]
+        for text in problems:
+            if text not in (self._problems or ()):
+                LOG.error("%s", text)
+        if problems != self._problems or (again and problems):
+            self._reporter.report_problems(self._machine.node_name, problems)
+            self._problems = problems
 
     def run(self, on_tick: Callable[[], object]) -> None:
         """Until `stop`, or until another agent takes the node over."""
@@ -102,11 +128,30 @@ class Agent:
 
     def _reload_config(self) -> None:
         self._reloading = False
-        config = self._config.reread()
-        if Machine(config.settings, []).node_name != self._machine.node_name:
-            raise InvalidInput("The node's name can change only with a restart; keeping the old config")
-        self._configure(config, self._machine.instances)
-        LOG.info("Reloaded the config")
+        try:
+            config, files, old = self._config.reread(), self._files, self._config.settings.agent
+            if Machine(config, None).node_name != self._machine.node_name:
+                raise InvalidInput("The node's name can change only with a restart")
+            new = config.settings.agent
+            if (new.instances_dir, new.libvirt_uri) != (old.instances_dir, old.libvirt_uri):
+                files = _files(config, self._machine.last, files.times)
+            self._configure(config, self._machine.last, files)
+        except SchedulerError as error:
+            self._rejected_config = [f"{error}; keeping the old config"]
+        else:
+            self._rejected_config = []
+            LOG.info("Reloaded the config")
+
+
+def _files(config: Config, last: Node | None, times: dict[str, int]) -> InstanceFiles:
+    agent = config.settings.agent
+    with suppress(OSError):  # listing it names the cause
+        Path(agent.instances_dir).mkdir(parents=True, exist_ok=True)
+    # A domain needs no file, so with libvirt only the files that an agent has seen can be missing.
+    expected = [
+        each for each in (last.instances if last else ()) if each.uuid in times or not agent.libvirt_uri
+    ]
+    return InstanceFiles(agent.instances_dir, expected, times, sizes_optional=bool(agent.libvirt_uri))
 
 
 def _hypervisor(config: Config) -> "Hypervisor | None":

@@ -76,6 +76,11 @@ def device_uses(domain: Domain, layout: Layout) -> list[DeviceUse] | None:
         if len(pools) > 1:
             return None
         counts.update(pools.keys())
+    if domain.unnamed_functions:
+        functions = [name for name, pool in layout.pci_pools.items() if pool.dev_type in ("type-VF", "vdpa")]
+        if len(functions) > 1:
+            return None
+        counts.update(functions * domain.unnamed_functions)
     return [
         structs.replace(DeviceUse(**structs.asdict(layout.pci_pools[name])), count=count)
         for name, count in sorted(counts.items())

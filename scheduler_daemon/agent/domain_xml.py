@@ -26,6 +26,7 @@ class Domain:
     disk_gb: int | None = None
     flavor: str = ""
     mediated_devices: int = 0
+    unnamed_functions: int = 0  # virtual functions that it has through macvtap or vDPA, with no PCI address
     device_names: list[str] = field(default_factory=list)  # as libvirt's node devices
     disk_targets: list[str] = field(default_factory=list)  # of disks that are files
 
@@ -49,6 +50,8 @@ def parse_domain(xml: str) -> Domain:
         disk_gb=disk_gb,
         flavor=flavor,
         mediated_devices=len(root.findall("devices/hostdev[@type='mdev']")),
+        unnamed_functions=len(root.findall("devices/interface[@type='direct']/source[@mode='passthrough']"))
+        + len(root.findall("devices/interface[@type='vdpa']")),
         device_names=sorted(set(map(_device_name, addresses))),
         disk_targets=[
             target.attrib["dev"]

@@ -5,60 +5,24 @@ from dataclasses import dataclass
 from typing import Any
 from xml.etree.ElementTree import Element, fromstring, tostring
 
-from msgspec.structs import replace
-
-from scheduler_daemon.conf.host_settings import Compute
-from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.topology import NumaCell, format_cpus, parse_cpus
 
 
 @dataclass(frozen=True)
 class Capabilities:
     cpus: frozenset[int]  # those online
-    cells: list[NumaCell]  # with every CPU shared
+    cells: list[NumaCell]  # with every CPU shared, online or not
     cpu_info: dict[str, Any]
     supported_instances: list[list[str]]
-
-    def divide(self, compute: Compute) -> tuple[frozenset[int], frozenset[int], list[NumaCell]]:
-        """The shared CPUs, the dedicated ones, and the cells with just those."""
-        shared = self._chosen("cpu_shared_set", compute.cpu_shared_set)
-        dedicated = self._chosen("cpu_dedicated_set", compute.cpu_dedicated_set)
-        if both := shared & dedicated:
-            raise InvalidInput(
-                f"[compute] cpu_shared_set and cpu_dedicated_set both hold {format_cpus(both)}"
-            )
-        if not shared and not dedicated:
-            shared = self.cpus
-        cells = [
-            replace(
-                cell,
-                shared_cpus=format_cpus(parse_cpus(cell.shared_cpus) & shared),
-                dedicated_cpus=format_cpus(parse_cpus(cell.shared_cpus) & dedicated),
-            )
-            for cell in self.cells
-        ]
-        return shared, dedicated, cells
-
-    def _chosen(self, option: str, text: str) -> frozenset[int]:
-        try:
-            cpus = parse_cpus(text)
-        except ValueError as error:
-            raise InvalidInput(f"[compute] {option}: {error}") from None
-        if text.strip() and not cpus:
-            raise InvalidInput(f"[compute] {option}: it leaves no CPU")
-        if absent := cpus - self.cpus:
-            raise InvalidInput(
-                f"[compute] {option}: this host lacks {format_cpus(absent)}; "
-                f"its online CPUs are {format_cpus(self.cpus)}"
-            )
-        return cpus
 
 
 def parse_capabilities(xml: str, cpu_count: int, expand: Callable[[str], str]) -> Capabilities:
     """They name only the features that the CPU's model lacks; `expand` gives its XML with all of them."""
     root = fromstring(xml)
     cells = [_cell(cell) for cell in root.iterfind("host/topology/cells/cell")]
-    cpus = frozenset(cpu for cell in cells for cpu in parse_cpus(cell.shared_cpus))
+    cpus = frozenset(
+        int(cpu.attrib["id"]) for cpu in root.iterfind("host/topology/cells/cell/cpus/cpu[@siblings]")
+    )
     cpu = root.find("host/cpu")
     guests = {
         (arch.attrib["name"], domain.attrib["type"], guest.findtext("os_type") or "hvm")
@@ -83,7 +47,7 @@ def _cell(cell: Element) -> NumaCell:
     return NumaCell(
         id=int(cell.attrib["id"]),
         memory_mb=int(cell.findtext("memory") or 0) // 1024,
-        shared_cpus=format_cpus(int(cpu.attrib["id"]) for cpu in online),
+        shared_cpus=format_cpus(int(cpu.attrib["id"]) for cpu in cell.iterfind("cpus/cpu")),
         siblings=[format_cpus(core) for core in sorted(cores, key=sorted) if len(core) > 1],
         huge_pages={size: count for size, count in huge if count},
         socket=min(sockets) if len(sockets) == 1 and min(sockets) >= 0 else None,

@@ -1,6 +1,5 @@
 """A read-only connection to libvirt. Only this module needs the extra `libvirt`."""
 
-import logging
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -14,9 +13,7 @@ from scheduler_daemon.agent.domain_xml import Domain, parse_device, parse_domain
 from scheduler_daemon.agent.host_xml import parse_capabilities
 from scheduler_daemon.agent.survey import Survey
 from scheduler_daemon.model.errors import SchedulerUnavailable
-from scheduler_daemon.model.text import mask_passwords, printable
-
-LOG = logging.getLogger(__name__)
+from scheduler_daemon.model.text import mask_passwords
 
 _UNREADABLE = (libvirt.libvirtError, ParseError, ValueError, LookupError)
 _KEEPALIVE_SECONDS, _KEEPALIVE_TRIES = 5, 3
@@ -41,7 +38,6 @@ class Hypervisor:
         self._connection: Any = None
         self._subscription: int | None = None
         self._event = threading.Event()
-        self._unreadable: set[str] = set()
         _start_event_loop()
 
     @property
@@ -92,6 +88,7 @@ class Hypervisor:
         connection = self._connection
         domains: dict[str, Domain] = {}
         unreadable: dict[str, Domain | None] = {}
+        problems = []
         for handle in connection.listAllDomains():
             uuid = handle.UUIDString()
             try:
@@ -102,17 +99,19 @@ class Hypervisor:
                     and error.get_error_code() == libvirt.VIR_ERR_NO_DOMAIN
                 ):
                     continue  # deleted since it was listed
-                if uuid not in self._unreadable:
-                    LOG.error(
-                        "Cannot read the domain %s, so it keeps its room: %s", uuid, printable(str(error))
-                    )
+                problems.append(f"Cannot read the domain {uuid}, so it keeps its room: {error}")
                 unreadable[uuid] = _bare_size(handle)
-        self._unreadable = set(unreadable)
         # These come last, so that a connection lost among the domains fails the whole survey.
         _, memory_mb, cpu_count, *_ = connection.getInfo()
         capabilities = parse_capabilities(connection.getCapabilities(), cpu_count, self._expand_cpu)
         return Survey(
-            capabilities, memory_mb, connection.getType(), connection.getVersion(), domains, unreadable
+            capabilities,
+            memory_mb,
+            connection.getType(),
+            connection.getVersion(),
+            domains,
+            unreadable,
+            problems,
         )
 
     def _read(self, handle: Any) -> Domain:

@@ -6,26 +6,42 @@ from typing import Any
 
 import psutil
 from msgspec.structs import replace
+from oslo_utils.strutils import bool_from_string
 
+from scheduler_daemon.agent import cpus
+from scheduler_daemon.agent.cpus import CpuSets
+from scheduler_daemon.agent.disk import Disk, DiskSize
+from scheduler_daemon.agent.instance_files import InstanceFiles
 from scheduler_daemon.agent.parts_file import read_parts
 from scheduler_daemon.agent.roster import Roster
 from scheduler_daemon.agent.survey import Survey
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.conf.names import HOST_LIMITS
 from scheduler_daemon.conf.pairs import parse_pairs
-from scheduler_daemon.conf.settings import General, Settings
+from scheduler_daemon.conf.unsupported import unsupported_on_a_host
+from scheduler_daemon.fleet.table import DISABLED_TRAIT
 from scheduler_daemon.model.errors import InvalidInput
-from scheduler_daemon.model.node import DEFAULT_CELL, Instance, Node
-from scheduler_daemon.model.topology import Inventory, NumaCell, parse_cpus
+from scheduler_daemon.model.node import DEFAULT_CELL, Node
+from scheduler_daemon.model.topology import MAX_CPU, Inventory, NumaCell, format_cpus, parse_cpus
 
-_MB, _GB = 1 << 20, 1 << 30
+_MB = 1 << 20
 _NOTABLE_PERCENT = 5  # smaller changes of load would fill the feed and decide nothing
 
 
 class Machine:
-    def __init__(self, settings: Settings, last_reported: list[Instance]) -> None:
-        self._general, self._agent, self._compute = settings.general, settings.agent, settings.compute
+    """`last` is the node's last report, which stands in for whatever cannot be seen."""
+
+    def __init__(self, config: Config, last: Node | None) -> None:
+        self._settings = settings = config.settings
+        self._general, self._agent = settings.general, settings.agent
         self._parts = read_parts(settings.agent.parts_file)
-        self._roster = Roster(last_reported)
         self._totals = dict(parse_pairs("[agent] resources", settings.agent.resources))
+        if problems := [*config.mistakes(HOST_LIMITS), *unsupported_on_a_host(config, self._stated())]:
+            raise InvalidInput("; ".join(problems))
+        powering = config.entry("libvirt", "cpu_power_management")
+        self._powers_cpus_down = bool(powering and bool_from_string(powering.value))
+        self.last, self.problems = last, list[str]()
+        self._disk, self._roster = Disk(config), Roster(last.instances if last else [])
         self._metrics: dict[str, float] = {}
         psutil.cpu_percent()  # the first reading only starts the clock
 
@@ -33,40 +49,33 @@ class Machine:
     def node_name(self) -> str:
         return self._agent.node or self._general.host
 
-    @property
-    def instances(self) -> list[Instance]:
-        """Those of the last report."""
-        return self._roster.instances
-
-    def report(self, files: list[Instance], survey: Survey | None, uuid: str) -> Node:
-        path = self._agent.disk_path or self._agent.instances_dir
-        try:
-            disk = psutil.disk_usage(path)
-        except OSError as error:
-            raise InvalidInput(f"[agent] disk_path: {path}: {error.strerror}") from None
-        shared, dedicated, cells = self._cpus_and_cells(survey)
+    def report(self, files: InstanceFiles, survey: Survey | None) -> Node:
+        self.problems = files.problems
+        disk = self._disk_size(is_in_doubt=bool(files.unseen))
+        sets, cells, offline = self._cpus_and_cells(survey)
         totals = {
-            **{name: len(cpus) for name, cpus in (("VCPU", shared), ("PCPU", dedicated)) if cpus},
+            **{name: len(each) for name, each in zip(("VCPU", "PCPU"), sets, strict=True) if each},
             "MEMORY_MB": survey.memory_mb if survey else psutil.virtual_memory().total // _MB,
-            "DISK_GB": disk.total // _GB,
+            "DISK_GB": disk.total_gb,
             **self._totals,
         }
-        has_threads = any(len(parse_cpus(core)) > 1 for cell in cells for core in cell.siblings)
-        traits = [*self._agent.traits, *(["HW_CPU_HYPERTHREADING"] if has_threads else [])]
+        unusable = {"VCPU": len(offline & sets.shared), "PCPU": len(offline & sets.dedicated)}
         node = Node(
             host=self._general.host,
             node=self.node_name,
-            uuid=self._agent.node_uuid or uuid,
+            uuid=self._agent.node_uuid or (self.last.uuid if self.last else ""),  # others may know it by that
             cell=self._agent.cell or DEFAULT_CELL,
-            inventory={name: self._inventory(name, total) for name, total in totals.items()},
-            traits=list(dict.fromkeys(traits)),
+            inventory={
+                name: self._inventory(name, total, unusable.get(name, 0)) for name, total in totals.items()
+            },
+            traits=self._traits(cells, is_withheld=files.has_unknown_use),
             host_ip=self._general.my_ip or None,
             hypervisor_type=self._agent.hypervisor_type,
             cpu_info=_cpu_info(),
             supported_instances=[[platform.machine(), kind, "hvm"] for kind in ("kvm", "qemu")],
-            disk_available_least=None if "DISK_GB" in self._totals else disk.free // _GB,
+            disk_available_least=None if "DISK_GB" in self._totals else disk.free_gb,
             metrics=self._metrics,
-            numa=cells,
+            numa=cpus.less_reserved_pages(cells, self._general.reserved_huge_pages),
             pci_pools=self._parts.pci_pools,
             providers=self._parts.providers,
         )
@@ -78,19 +87,61 @@ class Machine:
                 cpu_info=survey.capabilities.cpu_info,
                 supported_instances=survey.capabilities.supported_instances,
             )
-        return replace(node, instances=self._roster.update(node, dedicated, files, survey))
+        self.last = replace(
+            node, instances=self._roster.update(node, sets.dedicated, files.instances, survey)
+        )
+        self.problems += self._roster.problems
+        return self.last
 
-    def _cpus_and_cells(self, survey: Survey | None) -> tuple[frozenset[int], frozenset[int], list[NumaCell]]:
-        """The shared CPUs, the dedicated ones, and the cells."""
-        stated = self._parts.numa
-        shared = frozenset(cpu for cell in stated or () for cpu in parse_cpus(cell.shared_cpus))
-        dedicated = frozenset(cpu for cell in stated or () for cpu in parse_cpus(cell.dedicated_cpus))
-        if stated and (shared or dedicated):
-            return shared, dedicated, stated
-        if not survey:
-            return frozenset(range(psutil.cpu_count() or 1)), frozenset(), stated or []
-        shared, dedicated, probed = survey.capabilities.divide(self._compute)
-        return shared, dedicated, probed if stated is None else stated
+    def _stated(self) -> set[str]:
+        """Return the classes, traits and kinds of part that the operator has given by hand."""
+        parts = self._parts
+        provided = (name for each in parts.providers for name in (*each.inventory, *each.traits))
+        kinds = (name for name in ("numa", "pci_pools") if getattr(parts, name))
+        return {*self._totals, *self._agent.traits, *provided, *kinds}
+
+    def _traits(self, cells: list[NumaCell], *, is_withheld: bool) -> list[str]:
+        has_threads = any(len(parse_cpus(core)) > 1 for cell in cells for core in cell.siblings)
+        traits = [
+            *self._agent.traits,
+            *["HW_CPU_HYPERTHREADING"] * has_threads,
+            *[DISABLED_TRAIT] * is_withheld,
+        ]
+        excluded = {
+            f"COMPUTE_IMAGE_TYPE_{name.upper()}" for name in self._settings.compute.image_type_exclude_list
+        }
+        return [trait for trait in dict.fromkeys(traits) if trait not in excluded]
+
+    def _disk_size(self, *, is_in_doubt: bool) -> DiskSize:
+        """Where instances' files are missing, their disk may be too."""
+        size, last = self._disk.measure(), self.last
+        if is_in_doubt and last and (old := last.inventory.get("DISK_GB")) and old.total != size.total_gb:
+            return DiskSize(old.total, last.disk_available_least)
+        return size
+
+    def _cpus_and_cells(self, survey: Survey | None) -> tuple[CpuSets, list[NumaCell], frozenset[int]]:
+        """Return the CPUs on offer, the cells, and those of the CPUs that cannot be used now."""
+        stated, none = self._parts.numa, frozenset[int]()
+        if stated and any(sets := cpus.cpus_in(stated)):
+            if cpus.configured_cpus(self._settings, frozenset(range(MAX_CPU + 1))) not in (None, sets):
+                raise InvalidInput(
+                    "The cells in [agent] parts_file have other CPUs than cpu_shared_set, cpu_dedicated_set"
+                    " and vcpu_pin_set give; remove one or the other"
+                )
+            return sets, stated, none
+        online, cells = frozenset(range(psutil.cpu_count() or 1)), []
+        if survey:
+            online = survey.capabilities.cpus
+            cells = cpus.with_unseen_cpus(
+                survey.capabilities.cells, self.last.numa if self.last else [], online
+            )
+        sets = cpus.configured_cpus(self._settings, online | cpus.cpus_in(cells).shared) or CpuSets(
+            online, none
+        )
+        offline = (sets.shared | (none if self._powers_cpus_down else sets.dedicated)) - online
+        if offline:
+            self.problems.append(f"The CPUs {format_cpus(offline)} are offline, so they are not offered")
+        return sets, cpus.divided(cells, sets) if stated is None else stated, offline
 
     def measure_load(self) -> None:
         """Since the last call. The next report carries it."""
@@ -104,12 +155,21 @@ class Machine:
         ):
             self._metrics = dict(percentages)
 
-    def _inventory(self, name: str, total: float) -> Inventory:
-        given, default = self._general, General()
+    def _inventory(self, name: str, total: float, unusable: int) -> Inventory:
+        given = self._general
         reserved, ratio = {
-            "VCPU": (given.reserved_host_cpus, given.cpu_allocation_ratio or default.cpu_allocation_ratio),
-            "MEMORY_MB": (given.reserved_host_memory_mb, given.ram_allocation_ratio),
-            "DISK_GB": (-(-given.reserved_host_disk_mb // 1024), given.disk_allocation_ratio),
+            "VCPU": (
+                given.reserved_host_cpus,
+                given.cpu_allocation_ratio or given.initial_cpu_allocation_ratio,
+            ),
+            "MEMORY_MB": (
+                given.reserved_host_memory_mb,
+                given.ram_allocation_ratio or given.initial_ram_allocation_ratio,
+            ),
+            "DISK_GB": (
+                -(-given.reserved_host_disk_mb // 1024),
+                given.disk_allocation_ratio or given.initial_disk_allocation_ratio,
+            ),
         }.get(name, (0, 1.0))
         if total != int(total) or total < 0:
             raise InvalidInput(f"[agent] resources: the total of {name} must be a whole number, 0 or more")
@@ -117,7 +177,7 @@ class Machine:
             raise InvalidInput(
                 f"The reserved_host options keep {reserved} of {name}, but this host has {total:g}"
             )
-        return Inventory(int(total), reserved, ratio or 1.0)
+        return Inventory(int(total), min(reserved + unusable, int(total)), ratio)
 
 
 def _cpu_info() -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """A node's instances, from its domains and its instance files."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable
 
@@ -11,9 +10,6 @@ from scheduler_daemon.agent.domain_xml import Domain
 from scheduler_daemon.agent.survey import Survey
 from scheduler_daemon.model.layout import Layout
 from scheduler_daemon.model.node import Instance, Node
-from scheduler_daemon.model.text import printable
-
-LOG = logging.getLogger(__name__)
 
 _FROM_THE_DOMAIN = ("VCPU", "PCPU", "MEMORY_MB")
 
@@ -23,7 +19,7 @@ class Roster:
 
     def __init__(self, last_reported: Iterable[Instance]) -> None:
         self._last = {instance.uuid: instance for instance in last_reported}
-        self._complaints: set[str] = set()
+        self.problems: list[str] = []
 
     @property
     def instances(self) -> list[Instance]:
@@ -33,6 +29,7 @@ class Roster:
         self, node: Node, dedicated: frozenset[int], files: list[Instance], survey: Survey | None
     ) -> list[Instance]:
         layout = Layout(node.numa, node.pci_pools, node.providers)
+        self.problems = list(survey.problems) if survey else []
         filed = {instance.uuid: instance for instance in files}
         # To list an instance with no size would end its claim and hold nothing in its place.
         listed = {uuid: each for uuid, each in filed.items() if each.resources or not survey}
@@ -47,11 +44,7 @@ class Roster:
             for uuid, domain in domains.items():
                 instance = self._of_domain(uuid, domain, layout, dedicated, has_vgpus)
                 listed[uuid] = _with_file(instance, filed[uuid]) if uuid in filed else instance
-        complaints: set[str] = set()
-        self._last = {uuid: _within(layout, listed[uuid], complaints) for uuid in sorted(listed)}
-        for complaint in sorted(complaints - self._complaints):
-            LOG.error("%s", printable(complaint))
-        self._complaints = complaints
+        self._last = {uuid: _within(layout, listed[uuid], self.problems) for uuid in sorted(listed)}
         return self.instances
 
     def _of_domain(
@@ -66,6 +59,10 @@ class Roster:
             VGPU=domain.mediated_devices if has_vgpus else 0,
         )
         devices = device_uses(domain, layout)
+        if domain.devices is None and devices is None:
+            self.problems.append(
+                f"Cannot read the devices of the domain {uuid}, so it keeps those last known"
+            )
         return Instance(
             uuid,
             dict(+resources),
@@ -86,13 +83,13 @@ def _with_file(found: Instance, filed: Instance) -> Instance:
     )
 
 
-def _within(layout: Layout, instance: Instance, complaints: set[str]) -> Instance:
+def _within(layout: Layout, instance: Instance, problems: list[str]) -> Instance:
     """One instance that names a part which the node lacks must not hold up the node's report."""
     for key in ("numa", "pci_devices", "allocations"):
         if place := getattr(instance, key):
             try:
                 layout.parts_of(Instance(instance.uuid, instance.resources, **{key: place}))
             except ValueError as error:
-                complaints.add(f"Leaving out {key}: {error}")
+                problems.append(f"Leaving out {key}: {error}")
                 instance = replace(instance, **{key: None})
     return instance

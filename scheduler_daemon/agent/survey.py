@@ -14,3 +14,4 @@ class Survey:
     hypervisor_version: int
     domains: dict[str, Domain]  # by UUID
     unreadable: dict[str, Domain | None]  # with their bare sizes, where libvirt gives that much
+    problems: list[str]

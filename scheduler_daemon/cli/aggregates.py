@@ -5,18 +5,21 @@ from collections.abc import Callable
 from typing import Any
 
 from scheduler_daemon.cli import output
-from scheduler_daemon.cli.live import LiveFleet
+from scheduler_daemon.cli.live import LiveFleet, refuse_in_nova_cloud
 from scheduler_daemon.cli.output import print_json, print_table, say
 from scheduler_daemon.cli.subcommands import Subcommands, pair_argument
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.fleet.census import usage_of
-from scheduler_daemon.fleet.fleet import in_service
+from scheduler_daemon.fleet.fleet import in_aggregate, in_service
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.fleet_file import aggregate_data
+from scheduler_daemon.model.aggregate_clashes import refuse_clashes
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.node import Aggregate
-from scheduler_daemon.store.aggregates import delete_aggregates, edit_aggregates, read_aggregates
+from scheduler_daemon.store.aggregates import read_aggregates, to_delete, to_write
+from scheduler_daemon.store.changes import Change, make_change
 from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.mirror import decode_state
 
 Aggregates = dict[str, Aggregate]
 
@@ -73,8 +76,8 @@ def _list(arguments: argparse.Namespace, config: Config) -> int:
 def _show(arguments: argparse.Namespace, config: Config) -> int:
     live = LiveFleet(config)
     aggregate = _named({each.name: each for each in live.table.aggregates.values()}, arguments.name)
-    unknown = [host for host in aggregate.hosts if not live.table.rows_of_host(host)]
-    resources = usage_of(live.fleet, live.fleet.is_host(aggregate.hosts) & in_service(live.fleet))
+    unknown = [name for name in aggregate.hosts if not live.table.rows_of_host(live.table.host_of(name))]
+    resources = usage_of(live.fleet, in_aggregate(live.fleet, aggregate) & in_service(live.fleet))
     if arguments.format == "json":
         print_json({**aggregate_data(aggregate), "unknown_hosts": unknown, "resources": resources})
         return 0
@@ -95,6 +98,8 @@ def _show(arguments: argparse.Namespace, config: Config) -> int:
 
 
 def _set(arguments: argparse.Namespace, config: Config) -> int:
+    refuse_in_nova_cloud(store := Store(config.settings), "aggregate set")
+
     def changed(aggregates: Aggregates) -> dict[str, Any]:
         found = _find(aggregates, arguments.name)
         data = aggregate_data(found) if found else {"name": arguments.name, "metadata": {}}
@@ -106,82 +111,83 @@ def _set(arguments: argparse.Namespace, config: Config) -> int:
         kept = {key: value for key, value in data["metadata"].items() if key not in arguments.unset}
         return {**data, "metadata": kept | dict(arguments.pairs)}
 
-    return _change(arguments, Store(config.settings), changed)
+    return _change(arguments, store, changed)
 
 
 def _add_hosts(arguments: argparse.Namespace, config: Config) -> int:
+    refuse_in_nova_cloud(store := Store(config.settings), "aggregate add host")
     live = LiveFleet(config, arguments.hosts)
+    known = {name: live.host_named(name) for name in arguments.hosts}
+    if unknown := [name for name, host in known.items() if host is None]:
+        _refuse_other_spellings(store, unknown)
+    hosts = [host or name for name, host in known.items()]
 
     def changed(aggregates: Aggregates) -> dict[str, Any]:
         aggregate = _named(aggregates, arguments.name)
-        return {
-            **aggregate_data(aggregate),
-            "hosts": list(dict.fromkeys([*aggregate.hosts, *arguments.hosts])),
-        }
+        return {**aggregate_data(aggregate), "hosts": list(dict.fromkeys([*aggregate.hosts, *hosts]))}
 
-    status = _change(arguments, live.store, changed)
+    status = _change(arguments, store, changed)
     # Not an error: a host should be in its isolating aggregate before it first reports.
-    for host in arguments.hosts:
-        if not live.table.rows_of_host(host):
-            row = live.table.row_of.get(host)
-            hint = (
-                live.suggestion(host)
-                if row is None
-                else f"; that is a node of {live.table.records[row].host}"
-            )
-            output.warn(f"The fleet has no host {host!r} yet{hint}")
+    for name in unknown:
+        output.warn(f"The fleet has no host {name!r} yet{live.suggestion(name)}")
     return status
 
 
+def _refuse_other_spellings(store: Store, names: list[str]) -> None:
+    """A name that differs from a host's only in case or domain would leave that host outside."""
+    hosts = {decode_state(packed).host for packed in store.scan("states").values()}
+    spellings = {spelling.lower(): host for host in hosts for spelling in (host.partition(".")[0], host)}
+    for name in {*names} - hosts:
+        host = spellings.get(name.lower()) or spellings.get(name.lower().partition(".")[0], "")
+        if host and (name.lower() == host.lower() or "." not in name or "." not in host):
+            raise InvalidInput(f"The fleet has no host {name!r}; did you mean {host}?")
+
+
 def _remove_hosts(arguments: argparse.Namespace, config: Config) -> int:
+    refuse_in_nova_cloud(store := Store(config.settings), "aggregate remove host")
+    live = LiveFleet(config, arguments.hosts)
+
     def changed(aggregates: Aggregates) -> dict[str, Any]:
-        aggregate = _named(aggregates, arguments.name)
-        for host in arguments.hosts:
-            if host not in aggregate.hosts:
+        aggregate, leaving = _named(aggregates, arguments.name), set()
+        for name in arguments.hosts:
+            host = live.table.host_of(name) if name in aggregate.hosts else live.host_named(name)
+            if not (members := {each for each in aggregate.hosts if live.table.host_of(each) == host}):
                 raise InvalidInput(
-                    f"{aggregate.name!r} has no host {host!r}{typed.suggestion(host, aggregate.hosts)}"
+                    f"{aggregate.name!r} has no host {name!r}{typed.suggestion(name, aggregate.hosts)}"
                 )
+            leaving |= members
         return {
             **aggregate_data(aggregate),
-            "hosts": [host for host in aggregate.hosts if host not in arguments.hosts],
+            "hosts": [each for each in aggregate.hosts if each not in leaving],
         }
 
-    return _change(arguments, Store(config.settings), changed)
+    return _change(arguments, store, changed)
 
 
 def _change(
     arguments: argparse.Namespace, store: Store, changed: Callable[[Aggregates], dict[str, Any]]
 ) -> int:
-    def edit(aggregates: Aggregates) -> list[Aggregate]:
+    def fill(change: Change, stored: Aggregates) -> Aggregate:
         try:
-            aggregate = typed.parse(typed.untyped(changed(aggregates)), Aggregate)
+            aggregate = typed.parse(typed.untyped(changed(stored)), Aggregate)
         except typed.FieldError as error:
             raise InvalidInput(f"Invalid aggregate: {error}") from None
-        _refuse_a_second_zone(aggregate, aggregates)
-        return [aggregate]
+        states = store.get_many("states", aggregate.hosts if aggregate.availability_zone else ())
+        host_of = {node: decode_state(packed).host for node, packed in states.items()}
+        others = [each for each in stored.values() if each.name != aggregate.name]
+        refuse_clashes([*others, aggregate], [stored.values()], host_of)
+        change.batches[0].aggregates.append(to_write(aggregate))
+        return aggregate
 
-    (aggregate,) = edit_aggregates(store, edit)
+    aggregate = make_change(store, fill)
     hosts = output.counted(len(aggregate.hosts), "host")
     text = f"{aggregate.name} has {hosts} and {_metadata(aggregate) or 'no metadata'}."
     return output.answer(arguments.format, aggregate_data(aggregate), text)
 
 
-def _refuse_a_second_zone(aggregate: Aggregate, aggregates: Aggregates) -> None:
-    """Only what this change brings about: a clash that is already there must stay mendable."""
-    zone, before = aggregate.availability_zone, aggregates.get(aggregate.name)
-    joining = {*aggregate.hosts} - {*(before.hosts if before and before.availability_zone == zone else ())}
-    for other in aggregates.values():
-        in_another = zone and other.name != aggregate.name and other.availability_zone not in (None, "", zone)
-        if in_another and (clash := joining.intersection(other.hosts)):
-            raise InvalidInput(
-                f"{min(clash)!r} is in the zone {other.availability_zone!r};"
-                f" take it out of {other.name!r} first"
-            )
-
-
 def _delete(arguments: argparse.Namespace, config: Config) -> int:
-    store = Store(config.settings)
+    refuse_in_nova_cloud(store := Store(config.settings), "aggregate delete")
     aggregate = _named(read_aggregates(store), arguments.name)
-    delete_aggregates(store, [aggregate])
+    make_change(store, lambda change, _: change.batches[0].aggregates.append(to_delete(aggregate)))
     text = f"Deleted {aggregate.name}, which had {output.counted(len(aggregate.hosts), 'host')}."
     return output.answer(arguments.format, {"deleted": aggregate_data(aggregate)}, text)

@@ -3,10 +3,10 @@
 import argparse
 
 from scheduler_daemon.cli import output
-from scheduler_daemon.cli.live import ratio_keys
 from scheduler_daemon.cli.output import counted, say
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
+from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.openstack.extra import require_extra
 from scheduler_daemon.store.audit import Audit, Finding
 from scheduler_daemon.store.connection import Store
@@ -19,7 +19,7 @@ def add_to(subcommands: Subcommands) -> None:
 
 
 def _audit(arguments: argparse.Namespace, config: Config) -> int:
-    audit = Audit(Store(config.settings), ratio_keys(config))
+    audit = Audit(Store(config.settings), ratio_keys(config.settings))
     repaired: list[Finding] = []
     with output.progress("Auditing"):
         findings = audit.findings()

@@ -11,7 +11,7 @@ from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.fit.request import mentioned_instances
 from scheduler_daemon.fleet.distinct import Mask
-from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.fleet import Fleet, in_aggregate
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.model.request import SelectCall
 from scheduler_daemon.planning.capacity import Room, room_for
@@ -59,7 +59,7 @@ def _parts(table: FleetTable, default_zone: str) -> dict[str, dict[str, Mask]]:
         "zone": {
             zone: np.array([zone in own for own in zones_of])[table.memberships.codes] for zone in zones
         },
-        "aggregate": {each.name: Fleet(table).is_host(each.hosts) for each in aggregates},
+        "aggregate": {each.name: in_aggregate(Fleet(table), each) for each in aggregates},
     }
 
 

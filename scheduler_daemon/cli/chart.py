@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+from scheduler_daemon.formats.output_file import replace_file
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.planning.simulation import Outcome
@@ -50,7 +51,4 @@ def draw_chart(path: Path, title: str, outcomes: Mapping[str, Outcome]) -> None:
         rejected.legend(lines, list(map(printable, outcomes)), frameon=False)
         figure.suptitle(printable(title))
         figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower(), dpi=110)
-    try:
-        path.write_bytes(picture.getvalue())
-    except OSError as error:
-        raise InvalidInput(f"--chart: {path}: {error.strerror}") from None
+    replace_file(path, picture.getvalue(), new_mode=0o666)

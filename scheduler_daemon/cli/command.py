@@ -1,7 +1,6 @@
 """What every command shares: config options, logging and exit statuses."""
 
 import argparse
-import io
 import logging
 import os
 import sys
@@ -78,22 +77,35 @@ class _QuorumAdviceOnce(logging.Filter):
 
 def log_as_a_tool() -> None:
     """Our own warnings go to standard error; a library's would only repeat the error that follows."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a terminal may lack the characters of names and bars
     logging.basicConfig(level=logging.CRITICAL, format="warning: %(message)s")
     logging.getLogger("scheduler_daemon").setLevel(logging.WARNING)
 
 
 def exit_status(name: str, work: Callable[[], int]) -> int:
     try:
-        status = work()
-        sys.stdout.flush()
+        return work()
     except SchedulerError as error:
         print(f"{name}: {printable(str(error))}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
+
+
+def with_checked_output(work: Callable[[], int]) -> int:
+    """Run a command that prints, and fail unless all that it printed was written."""
+    if sys.stdout is None:
+        raise InvalidInput("Standard output is closed")
+    if (given := sys.__stdout__) and given is sys.stdout:
+        # Unbuffered, as PYTHONUNBUFFERED makes it, Python takes a short write for a whole one.
+        # A terminal may lack the characters of names and bars.
+        sys.stdout = os.fdopen(given.fileno(), "w", encoding=given.encoding, errors="replace", closefd=False)
+    try:
+        try:
+            return work()
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains at exit
-        return _PIPE_CLOSED
-    return status
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        raise InvalidInput(f"{error.filename or 'Cannot write the output'}: {error.strerror}") from None

@@ -8,17 +8,20 @@ import msgspec
 import numpy as np
 
 from scheduler_daemon.cli import output
-from scheduler_daemon.cli.live import STATES, LiveFleet
+from scheduler_daemon.cli.live import STATES, LiveFleet, refuse_in_nova_cloud
 from scheduler_daemon.cli.output import amount, counted, print_json, print_table, say, usage
 from scheduler_daemon.cli.parts import part_rows, place_of, usage_by_pool
 from scheduler_daemon.cli.subcommands import Subcommands, count_argument, label_argument
 from scheduler_daemon.conf.config import Config
+from scheduler_daemon.fleet.fleet import in_aggregate
+from scheduler_daemon.fleet.table import DISABLED_TRAIT
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.ledger import INSTANCE_POOL
 from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.store import hosts
+from scheduler_daemon.store.connection import Store
 
 _COLUMNS = {"vcpu": "VCPU", "memory": "MEMORY_MB", "disk": "DISK_GB"}
 _NAME_HELP = "a host with all its nodes, or a node's name or UUID"
@@ -91,7 +94,7 @@ def _matching(live: LiveFleet, arguments: argparse.Namespace) -> list[int]:
         by_name = {each.name: each for each in live.table.aggregates.values()}
         if name not in by_name:
             raise InvalidInput(f"--aggregate: there is no {name!r}{suggestion(name, by_name)}")
-        mask &= live.fleet.is_host(by_name[name].hosts)
+        mask &= in_aggregate(live.fleet, by_name[name])
     zones = {zone for row in range(len(live.table)) for zone in live.zones(row)} if arguments.zone else ()
     if arguments.zone and arguments.zone not in zones:
         output.warn(f"No host is in the zone {arguments.zone!r}{suggestion(arguments.zone, zones)}")
@@ -217,44 +220,58 @@ def _print_node(live: LiveFleet, row: int, instances: list[tuple[Instance, bool]
 
 
 def _disable(arguments: argparse.Namespace, config: Config) -> int:
+    refuse_in_nova_cloud(Store(config.settings), "compute service set --disable HOST nova-compute")
+    live = LiveFleet(config, arguments.names)
+    nodes = [live.table.records[row].node for row in live.rows_named(arguments.names)]
     given = {"forced_down": arguments.down, "reason": arguments.reason}
-    flags = {name: value for name, value in given.items() if value}
-    return _set_flags(arguments, config, "disabled", disabled=True, **flags)
+    hosts.set_flags(
+        live.store, nodes, disabled=True, **{name: value for name, value in given.items() if value}
+    )
+    return output.answer(arguments.format, {"disabled": nodes}, f"Disabled {', '.join(nodes)}.")
 
 
 def _enable(arguments: argparse.Namespace, config: Config) -> int:
-    return _set_flags(arguments, config, "enabled", disabled=False, forced_down=False, reason="")
-
-
-def _set_flags(arguments: argparse.Namespace, config: Config, done: str, **flags: bool | str) -> int:
     live = LiveFleet(config, arguments.names)
-    rows = live.rows_named(arguments.names)
-    nodes = [live.table.records[row].node for row in rows]
-    hosts.set_flags(live.store, nodes, **flags)
-    for row, node in zip(rows, nodes, strict=True):
-        if not flags["disabled"] and "COMPUTE_STATUS_DISABLED" in live.table.traits[row]:
-            output.warn(f"{node} stays disabled for as long as it reports the trait COMPUTE_STATUS_DISABLED")
-    return output.answer(arguments.format, {done: nodes}, f"{done.capitalize()} {', '.join(nodes)}.")
+    rows, retired = _present_and_retired(live, arguments.names)
+    # A flag that is already in a Nova cloud's store can be cleared only here.
+    if not (retired or live.table.column("disabled")[rows].any()):
+        refuse_in_nova_cloud(live.store, "compute service set --enable HOST nova-compute")
+    nodes = [*(live.table.records[row].node for row in rows), *retired]
+    hosts.set_flags(live.store, nodes, disabled=False, forced_down=False, reason="")
+    for row in rows:
+        if DISABLED_TRAIT in live.table.traits[row]:
+            node = live.table.records[row].node
+            output.warn(f"{node} stays disabled for as long as it reports the trait {DISABLED_TRAIT}")
+    return output.answer(arguments.format, {"enabled": nodes}, f"Enabled {', '.join(nodes)}.")
 
 
 def _retire(arguments: argparse.Namespace, config: Config) -> int:
+    refuse_in_nova_cloud(Store(config.settings), "compute service delete")
     live = LiveFleet(config, arguments.names)
-    table, rows = live.table, live.rows_named(arguments.names)
-    nodes = [table.records[row].node for row in rows]
+    table, (rows, already) = live.table, _present_and_retired(live, arguments.names)
+    host_of = {table.records[row].node: table.records[row].host for row in rows}
     held = int(table.used(INSTANCE_POOL)[rows].sum())
     question = (
-        f"Retiring {', '.join(nodes)} makes the scheduler forget {counted(held, 'instance')} there. Go on?"
+        f"Retiring {', '.join(host_of)} makes the scheduler forget {counted(held, 'instance')} there. Go on?"
     )
     if held and not arguments.yes and not _agrees(question):
         print("Nothing was retired; --yes retires without asking.", file=sys.stderr)
         return 1
-    names = {table.records[row].host for row in rows}
-    emptied = {name for name in names if {*table.rows_of_host(name)} <= {*rows}}
-    left = [each.name for each in hosts.retire(live.store, nodes, emptied)]
+    emptied = {host for host in host_of.values() if {*table.rows_of_host(host)} <= {*rows}}
+    nodes, left = [*host_of, *already], hosts.retire(live.store, host_of, emptied)
     text = f"Retired {', '.join(nodes)}" + (f", and took that out of {', '.join(left)}." if left else ".")
     return output.answer(
         arguments.format, {"retired": nodes, "instances": held, "left_aggregates": left}, text
     )
+
+
+def _present_and_retired(live: LiveFleet, names: list[str]) -> tuple[list[int], list[str]]:
+    """Return the rows of the nodes that these names stand for, and the names of the retired ones."""
+    absent = {name for name in names if not (live.table.rows_of_host(name) or name in live.table.row_of)}
+    retired = hosts.retired_nodes(live.store.scan("states")) if absent else []
+    retired = [each for each in retired if each.node in absent or each.host in absent]
+    gone = absent & {name for each in retired for name in (each.node, each.host)}
+    return live.rows_named(name for name in names if name not in gone), [each.node for each in retired]
 
 
 def _agrees(question: str) -> bool:

@@ -13,7 +13,7 @@ from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.fleet_file import odd_names, read_fleet_file
-from scheduler_daemon.formats.request_file import ShortRequest, read_request_file
+from scheduler_daemon.formats.request_file import parse_short_request, read_request_file
 from scheduler_daemon.model.errors import InvalidInput, InvalidRequest, PluginError
 from scheduler_daemon.model.request import SelectCall
 from scheduler_daemon.model.snapshot import FleetSnapshot
@@ -57,7 +57,7 @@ def _size(text: str, unit: str) -> int:
 
 
 def read_policy(config: Config) -> Policy:
-    policy = load_policy(config.settings)
+    policy = load_policy(config)
     for warning in (*config.warnings(), *policy.warnings):
         warn(warning)
     return policy
@@ -96,7 +96,7 @@ def read_calls(arguments: argparse.Namespace) -> list[SelectCall]:
         "availability_zone": arguments.zone,
     }
     try:
-        return [typed.parse(typed.untyped(data), ShortRequest).to_call()]
+        return [parse_short_request(typed.untyped(data), "json")]
     except typed.FieldError as error:
         flag = (
             "--zone" if error.place[0] == "availability_zone" else _FLAGS.get(str(error.place[-1]), "--spec")

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterable
 
 from scheduler_daemon.cli.output import Coloured, progress, warn
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.engine.configured_policy import load_policy
+from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.store.connection import Store
 from scheduler_daemon.store.feed import LOST
-from scheduler_daemon.store.snapshots import has_lost_data
+from scheduler_daemon.store.loss import has_lost_data
+from scheduler_daemon.store.sync import has_leader
 from scheduler_daemon.store.views import read_nodes, read_view
 
 STATES = {"up": "green", "down": "red", "disabled": "yellow"}
@@ -23,7 +24,7 @@ class LiveFleet:
     def __init__(self, config: Config, names: Collection[str] = ()) -> None:
         self.store = Store(config.settings)
         self._default_zone = config.settings.general.default_availability_zone
-        self._is_whole, keys = not names, ratio_keys(config)
+        self._is_whole, keys = not names, ratio_keys(config.settings)
         with progress("Reading the fleet"):
             self.table = read_nodes(self.store, names) if names else read_view(self.store).table
         self.fleet = Fleet(self.table, keys)
@@ -42,6 +43,17 @@ class LiveFleet:
                 raise InvalidInput(f"The fleet has no host or node {name!r}{self.suggestion(name)}")
             rows += sorted(found, key=lambda row: table.records[row].node)
         return list(dict.fromkeys(rows))
+
+    def host_named(self, name: str) -> str | None:
+        """Return the host that has this name, or whose only node has this name or UUID."""
+        table = self.table
+        if table.rows_of_host(name):
+            return name
+        if (row := table.row_of.get(table.node_of_uuid.get(name.lower(), name))) is None:
+            return None
+        if len(table.rows_of_host(host := table.records[row].host)) > 1:
+            raise InvalidInput(f"{name!r} is only one node of {host!r}, and an aggregate holds whole hosts")
+        return host
 
     def suggestion(self, name: str) -> str:
         records = (self.table if self._is_whole else read_view(self.store).table).records
@@ -70,10 +82,7 @@ class LiveFleet:
         }
 
 
-def ratio_keys(config: Config) -> dict[str, str]:
-    """A policy that cannot be loaded here must not keep an operator from looking at the fleet."""
-    try:
-        return load_policy(config.settings).ratio_keys
-    except InvalidInput as error:
-        warn(f"Using the hosts' own allocation ratios, since the policy cannot be loaded: {error}")
-        return {}
+def refuse_in_nova_cloud(store: Store, command: str) -> None:
+    """Raise where the sync would undo the change, or Nova would never learn of it."""
+    if store.settings.in_nova_cloud or has_leader(store):
+        raise InvalidInput(f"In a Nova cloud this change would not last; make it with `openstack {command}`")

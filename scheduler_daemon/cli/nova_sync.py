@@ -5,6 +5,7 @@ import logging
 import signal
 
 from scheduler_daemon.cli import command
+from scheduler_daemon.conf.unsupported import unsupported_for_scheduling
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.openstack.extra import require_extra
@@ -28,6 +29,8 @@ def _mirror(arguments: argparse.Namespace) -> int:
     config, systemd = command.read_config(arguments), Systemd()
     if not config.settings.placement.auth_type:
         raise InvalidInput("[placement] auth_type is not set; give the nova.conf of a nova-scheduler")
+    if problems := list(unsupported_for_scheduling(config)):
+        raise InvalidInput("; ".join(problems))
     require_extra()
     from scheduler_daemon.openstack.sync import Sync
 

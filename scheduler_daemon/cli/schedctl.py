@@ -31,7 +31,7 @@ def main(argv: list[str] | None = None) -> int:
     arguments = new_parser().parse_args(rest)
     vars(arguments).update(vars(shared))
     command.log_as_a_tool()
-    return command.exit_status(NAME, lambda: arguments.run(arguments))
+    return command.exit_status(NAME, lambda: command.with_checked_output(lambda: arguments.run(arguments)))
 
 
 def new_parser() -> argparse.ArgumentParser:

@@ -12,6 +12,7 @@ from scheduler_daemon.cli.output import amounts, print_table, say
 from scheduler_daemon.cli.subcommands import Subcommands, count_argument
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.conf.policy_file import laid_over, read_policy_file
+from scheduler_daemon.engine.configured_policy import checked_policy
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.census import census
 from scheduler_daemon.fleet.fleet import Fleet
@@ -92,7 +93,7 @@ def _simulate(arguments: argparse.Namespace, config: Config) -> int:
 def _policy_with(config: Config, path: str) -> tuple[Config, Policy]:
     """The file under comparison takes the place of the config's own policy file."""
     if path.lower().endswith(".json"):
-        return config, Policy(laid_over(config.settings, read_policy_file(path)))
+        return config, checked_policy(config, laid_over(config.settings, read_policy_file(path)))
     own = config.with_file(path)
     return own, inputs.read_policy(own)
 

@@ -11,10 +11,10 @@ import redis
 from msgspec import structs
 
 from scheduler_daemon.cli import output
-from scheduler_daemon.cli.live import ratio_keys
 from scheduler_daemon.cli.output import Coloured, print_table, say
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
+from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.fleet.census import Census, census
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.messaging.queues import QueueState, broker_state
@@ -51,7 +51,7 @@ class _Status:
     store_warnings: list[str] = field(default_factory=list)
 
     def problems(self) -> Iterator[str]:
-        """What keeps requests from being served."""
+        """Name what keeps requests from being served, or from being served as the operator intends."""
         yield from filter(None, (self.redis.error, self.broker.error, self.hold))
         yield from self.store_problems
         if self.broker_blocks:
@@ -60,13 +60,15 @@ class _Status:
             yield "Nothing consumes requests; is scheduler-daemon running?"
         elif self.fleet and not self.workers:
             yield "No worker has been in touch with this store"
+        if len({worker.policy for worker in self.workers}) > 1:
+            yield "The workers do not all have the same policy"
+        for error in sorted({worker.policy_error for worker in self.workers} - {""}):
+            yield f"A worker has rejected a change of policy, and keeps the last good one: {error}"
         if self.fleet and not self.fleet.hosts["up"]:
             yield "No host is up and enabled"
 
     def warnings(self) -> Iterator[str]:
         yield from self.store_warnings
-        if len({worker.policy for worker in self.workers}) > 1:
-            yield "The workers do not all have the same policy"
         for worker in self.workers:
             if worker.feed_lag > _LAGGING_SECONDS:
                 yield f"The worker {worker.pid} on {worker.host} is {output.duration(worker.feed_lag)} behind"
@@ -113,7 +115,7 @@ def _status(arguments: argparse.Namespace, config: Config) -> int:
 def _ask_store(store: Store, config: Config, status: _Status) -> None:
     status.workers = live_workers(store)
     table, status.hold = read_view(store)
-    status.fleet = census(Fleet(table, ratio_keys(config)))
+    status.fleet = census(Fleet(table, ratio_keys(config.settings)))
     status.store_problems, status.store_warnings = store_problems(store), store_warnings(store)
     with suppress(redis.RedisError):  # an ACL may forbid it
         info: Any = store.redis.info()

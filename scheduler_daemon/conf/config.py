@@ -1,7 +1,7 @@
 """A process's whole configuration, read and checked at once."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from oslo_config import cfg
 from scheduler_daemon.conf import names
 from scheduler_daemon.conf.ini import Entry, read_entries, tidy_value
 from scheduler_daemon.conf.registration import DEFAULT, LIBRARY_DEFAULTS, known_options, list_opts, section_of
-from scheduler_daemon.conf.settings import Settings
+from scheduler_daemon.conf.settings import NOVAS_FILTERS, Settings
 from scheduler_daemon.formats import typed
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.text import mask_passwords
@@ -57,10 +57,16 @@ class Config:
             self.oslo.register_opts(options.values(), group=None if section == DEFAULT else section)
         for (section, key), default in LIBRARY_DEFAULTS.items():
             self.oslo.set_default(key, default, None if section == DEFAULT else section)
+        self._follow_auth_section()
+        for name in ("cpu", "ram", "disk"):
+            self.oslo.set_default(
+                f"{name}_allocation_ratio", self._value(DEFAULT, f"initial_{name}_allocation_ratio")
+            )
         if self.oslo.placement.auth_type:
             # A Nova cloud may have nothing to consume notifications, and it shows errors to its tenants.
             self.oslo.set_default("driver", [], "oslo_messaging_notifications")
             self.oslo.set_default("explain_failures", False, "scheduler")
+            self.oslo.set_default("enabled_filters", list(NOVAS_FILTERS), "filter_scheduler")
         self.settings = self._check()
         if self._problems:
             raise InvalidOptions(self._problems, self)
@@ -69,13 +75,24 @@ class Config:
         return Config(*self._sources)
 
     def standalone(self) -> "Config":
-        """This config as if it named no Placement."""
-        if not self.settings.placement.auth_type:
+        """Return this config as if it named no Placement, but with the filters that the cloud has."""
+        if not self.settings.in_nova_cloud:
             return self
         files, dirs, overrides = self._sources
+        filters = {
+            **overrides.get("filter_scheduler", {}),
+            "enabled_filters": self.settings.filter_scheduler.enabled_filters,
+        }
+        unset = {key: "" for section, key in self._entries if section == "placement"}
         return Config(
-            self._paths(files, dirs, overrides), overrides={**overrides, "placement": {"auth_type": ""}}
+            self._paths(files, dirs, overrides),
+            overrides={**overrides, "placement": unset, "filter_scheduler": filters},
         )
+
+    def entry(self, section: str, key: str) -> Entry | None:
+        """Return the line that sets an option, ours or not, unless it is empty."""
+        entries = self._entries.get((section, key))
+        return entries[-1] if entries and entries[-1].value else None
 
     def with_file(self, path: str | Path) -> "Config":
         """This config with one more file, which wins over the others, and with no policy file."""
@@ -86,9 +103,26 @@ class Config:
         )
 
     def warnings(self) -> list[str]:
-        """Options under old or unknown names. Ask after plugins have loaded, so that theirs are known."""
+        """List options under old or unknown names. Ask after plugins have registered theirs."""
+        harmless = (each.text for each in self._complaints() if each.likely not in names.SCHEDULING_LIMITS)
+        return [*self._renamed, *harmless, *self._clashes()]
+
+    def mistakes(self, limits: Container[tuple[str, str] | None] = names.SCHEDULING_LIMITS) -> list[str]:
+        """List the unknown names that were most likely meant for an option which restricts placement."""
+        return [each.text for each in self._complaints() if each.likely in limits]
+
+    def _complaints(self) -> Iterator[names.Complaint]:
         unknown = (entries[-1] for entries in self._entries.values() if entries[-1].option is None)
-        return [*self._renamed, *filter(None, map(names.complaint_about, unknown)), *self._clashes()]
+        return filter(None, map(names.complaint_about, unknown))
+
+    def _follow_auth_section(self) -> None:
+        """keystoneauth takes the credentials from the section that `auth_section` names."""
+        pointer = self.entry("placement", "auth_section")
+        section = pointer.value.lower() if pointer else "placement"
+        if auth := self.entry(section, "auth_type") or self.entry(section, "auth_plugin"):
+            self.oslo.set_default("auth_type", auth.value, "placement")
+        elif pointer:
+            self._problems.append(f"{pointer}: the section [{section}] has no auth_type")
 
     def _clashes(self) -> Iterator[str]:
         general, scheduler = self.settings.general, self.settings.scheduler
@@ -173,7 +207,8 @@ class Config:
         }
         paths = data["filter_scheduler"]["available_filters"]
         data["filter_scheduler"]["available_filters"] = re.findall(r"[^,\s]+", ",".join(paths))
-        data["pci"]["alias"] = [text for text in data["pci"]["alias"] if text]
+        for section, key in (("pci", "alias"), ("general", "reserved_huge_pages")):
+            data[section][key] = [text for text in data[section][key] if text]
         while True:
             try:
                 return typed.parse(data, Settings)

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Struct, field
 
 from scheduler_daemon.conf.option_types import RatioOrZero, Seconds, doc
-from scheduler_daemon.model.fields import Amount, Symbol, Uuid
+from scheduler_daemon.model.fields import Amount, Ratio, Symbol, Uuid
 
 
 class HostDefaults(Struct, frozen=True):
@@ -19,14 +19,27 @@ class HostDefaults(Struct, frozen=True):
     cpu_allocation_ratio: Annotated[RatioOrZero, doc("Agent: vCPUs for each CPU; 0 means the default.")] = 4.0
     ram_allocation_ratio: Annotated[RatioOrZero, doc("Agent: memory overcommit; 0 means the default.")] = 1.0
     disk_allocation_ratio: Annotated[RatioOrZero, doc("Agent: disk overcommit; 0 means the default.")] = 1.0
+    initial_cpu_allocation_ratio: Annotated[Ratio, doc("Agent: the default of cpu_allocation_ratio.")] = 4.0
+    initial_ram_allocation_ratio: Annotated[Ratio, doc("Agent: the default of ram_allocation_ratio.")] = 1.0
+    initial_disk_allocation_ratio: Annotated[Ratio, doc("Agent: the default of disk_allocation_ratio.")] = 1.0
+    reserved_huge_pages: Annotated[
+        list[str], doc("Agent: pages kept for the host, as in node:0,size:1GB,count:2; one line for each.")
+    ] = []
+    vcpu_pin_set: Annotated[
+        str, doc("Agent: the older cpu_shared_set, ignored beside cpu_dedicated_set.")
+    ] = ""
+    enable_new_services: Annotated[bool, doc("Agent: false makes a new node start out disabled.")] = True
 
 
 class Compute(Struct, frozen=True):
     packing_host_numa_cells_allocation_strategy: Annotated[
         bool, doc("True fills a host's fullest NUMA cells first; false, its emptiest.")
     ] = False
-    cpu_shared_set: Annotated[str, doc("Agent, with libvirt: the CPUs that unpinned instances share.")] = ""
-    cpu_dedicated_set: Annotated[str, doc("Agent, with libvirt: the CPUs that instances may pin.")] = ""
+    cpu_shared_set: Annotated[str, doc("Agent: the CPUs that unpinned instances share.")] = ""
+    cpu_dedicated_set: Annotated[str, doc("Agent: the CPUs that instances may pin.")] = ""
+    image_type_exclude_list: Annotated[
+        list[str], doc("Agent: image formats whose traits it leaves out.")
+    ] = []
 
 
 class Pci(Struct, frozen=True):
@@ -54,7 +67,10 @@ class Agent(Struct, frozen=True):
     instances_dir: Annotated[str, doc("The directory that holds one small file for each instance.")] = (
         "/var/lib/scheduler-agent/instances"
     )
-    disk_path: Annotated[str, doc("A path on the instances' file system. The default is instances_dir.")] = ""
+    disk_path: Annotated[
+        str,
+        doc("A path on the instances' file system. The default is Nova's instances_path, or instances_dir."),
+    ] = ""
     poll_interval: Annotated[Seconds, doc("Seconds between looks at instances_dir.")] = 0.5
 
 

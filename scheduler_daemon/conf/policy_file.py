@@ -1,7 +1,5 @@
 """The JSON policy file, whose options stand in for those of the config."""
 
-from pathlib import Path
-
 import msgspec
 
 from scheduler_daemon.conf.settings import Settings
@@ -18,13 +16,6 @@ def with_policy_file(settings: Settings) -> Settings:
     """`settings`, with the policy file that they name laid over them."""
     path = settings.scheduler.json_config_location
     return laid_over(settings, read_policy_file(path) if path else None)
-
-
-def is_missing(path: str) -> bool:
-    try:
-        return not Path(path).exists()
-    except OSError:
-        return False  # reading it will say what is wrong
 
 
 def read_policy_file(path: str) -> Document:

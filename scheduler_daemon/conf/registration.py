@@ -66,7 +66,7 @@ def _option(field: msgspec.structs.FieldInfo) -> cfg.Opt:
         details["choices"] = get_args(kind)
     if field.name == "host":
         details |= {"default": socket.gethostname(), "sample_default": "<the machine's host name>"}
-    if field.name in ("available_filters", "alias"):
+    if field.name in ("available_filters", "alias", "reserved_huge_pages"):
         make = cfg.MultiStrOpt  # as in Nova: one line for each
     option: cfg.Opt = make(field.name, secret=field.name.endswith(("url", "password")), **details)
     return option

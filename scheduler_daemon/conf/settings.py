@@ -8,12 +8,28 @@ from scheduler_daemon.conf.host_settings import HostDefaults, HostSections
 from scheduler_daemon.conf.option_types import Seconds, Share, doc
 from scheduler_daemon.model.fields import Amount, Name, Positive, Reading
 
+NOVAS_FILTERS = (
+    "ComputeFilter",
+    "ComputeCapabilitiesFilter",
+    "ImagePropertiesFilter",
+    "ServerGroupAntiAffinityFilter",
+    "ServerGroupAffinityFilter",
+)
+STANDALONE_FILTERS = (
+    *NOVAS_FILTERS,
+    "AggregateMultiTenancyIsolation",
+    "SameHostFilter",
+    "DifferentHostFilter",
+)
+
 
 class General(HostDefaults, frozen=True):
     host: Annotated[Name, doc("This machine's name, as a scheduler and as a compute host.")] = "localhost"
     service_down_time: Annotated[Seconds, doc("Seconds of silence after which a node is down.")] = 60
     default_availability_zone: Annotated[str, doc("The zone of hosts that no aggregate gives one.")] = "nova"
-    default_schedule_zone: Annotated[str, doc("The zone of a new instance whose request names none.")] = ""
+    default_schedule_zone: Annotated[
+        str, doc("The zone of a request that names none. In a Nova cloud, the API applies it.")
+    ] = ""
 
 
 class Scheduler(Struct, frozen=True):
@@ -29,7 +45,9 @@ class Scheduler(Struct, frozen=True):
     host_manager: Annotated[Name, doc("The host manager: an entry-point name or a dotted path.")] = (
         "host_manager"
     )
-    json_config_location: Annotated[str, doc("A JSON policy file, applied whenever it changes.")] = ""
+    json_config_location: Annotated[
+        str, doc("A JSON policy file, which must exist, applied whenever it changes.")
+    ] = ""
     explain_failures: Annotated[
         bool, doc("False, the default in a Nova cloud, gives callers only Nova's generic reason.")
     ] = True
@@ -57,16 +75,12 @@ class Scheduler(Struct, frozen=True):
 
 class FilterScheduler(Struct, frozen=True):
     enabled_filters: Annotated[
-        list[Name], doc("Filters, by class name, entry-point name or dotted path.")
-    ] = field(
-        default_factory=lambda: [
-            "ComputeFilter",
-            "ComputeCapabilitiesFilter",
-            "ImagePropertiesFilter",
-            "ServerGroupAntiAffinityFilter",
-            "ServerGroupAffinityFilter",
-        ]
-    )
+        list[Name],
+        doc(
+            "Filters, by class name, entry-point name or dotted path. In a Nova cloud the default is Nova's,"
+            " which lacks the last three."
+        ),
+    ] = field(default_factory=lambda: list(STANDALONE_FILTERS))
     available_filters: Annotated[
         list[Name], doc("Dotted paths of filters that enabled_filters may name, besides those built in.")
     ] = field(default_factory=lambda: ["nova.scheduler.filters.all_filters"])
@@ -180,7 +194,7 @@ class Notifications(Struct, frozen=True):
 
 class Workarounds(Struct, frozen=True):
     disable_fallback_pcpu_query: Annotated[
-        bool, doc("Never count a pinned instance's CPUs as VCPU when no host has the PCPU for it.")
+        bool, doc("Never count a pinned instance's CPUs as VCPU on a host that has no PCPU.")
     ] = False
 
 
@@ -208,7 +222,13 @@ class Store(Struct, frozen=True):
     feed_length: Annotated[Positive, doc("Changes kept for workers; one that is further behind reloads.")] = (
         20_000
     )
-    recovery_time: Annotated[Seconds, doc("Seconds that agents get to report into an empty store.")] = 30
+    recovery_time: Annotated[
+        Seconds, doc("Seconds that agents get to report after Redis restarts or loses data.")
+    ] = 30
+    save_changes: Annotated[
+        bool,
+        doc("Have Redis write each operator's change to disk. Turn it off only if Redis does so itself."),
+    ] = True
     history_size: Annotated[
         Amount, doc("Instances whose decisions `schedctl why` can show; 0 keeps none.")
     ] = 10_000
@@ -243,3 +263,7 @@ class Settings(HostSections, frozen=True):
     store: Store = field(default_factory=Store)
     monitoring: Monitoring = field(default_factory=Monitoring)
     capacity: Capacity = field(default_factory=Capacity)
+
+    @property
+    def in_nova_cloud(self) -> bool:
+        return bool(self.placement.auth_type)

@@ -103,7 +103,7 @@ class Batch:
             group
             and group.policy == "anti-affinity"
             and self._members[host] >= group.most_on_a_host
-            and not spec.skips_filters
+            and self._policy.holds_group_policy(spec)
         )
         self._update(index, self._scales_then, self._passes_then[row] and not is_full)
         for other in self._table.rows_of_host(host) if group else ():

@@ -40,7 +40,7 @@ def rank_hosts(
     keep_all(hosts, policy.hard_rules)
     if refused:
         hosts.keep(_PlacementRefusals(policy.settings, refused))
-    if request.spec.instance_group and not forced:
+    if policy.holds_group_policy(request.spec):
         keep_all(hosts, policy.group_rules)
     if type(manager := policy.host_manager) is not HostManager:
         hosts.keep(_Visible(manager))

@@ -1,19 +1,40 @@
 """Building the policy from a config and the policy file that it names."""
 
-from scheduler_daemon.conf.policy_file import is_missing, with_policy_file
+import logging
+
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.conf.policy_file import with_policy_file
 from scheduler_daemon.conf.settings import Settings
-from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.conf.unsupported import unsupported_for_scheduling
+from scheduler_daemon.engine.policy import InvalidPolicy, Policy
+from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.text import printable
+
+LOG = logging.getLogger(__name__)
 
 
-def load_policy(settings: Settings) -> Policy:
-    """The policy of a config and its policy file, which need not exist yet."""
-    path = settings.scheduler.json_config_location
-    if not path or not is_missing(path):
-        return Policy(with_policy_file(settings))
+def load_policy(config: Config) -> Policy:
+    """Return the policy of a config and its policy file, or raise InvalidInput."""
+    return checked_policy(config, with_policy_file(config.settings))
+
+
+def checked_policy(config: Config, settings: Settings) -> Policy:
+    """Return the policy of `settings`, unless the config asks for a restriction that it would not apply."""
     policy = Policy(settings)
-    policy.warnings.append(missing_file_warning(path))
+    if problems := [
+        *config.mistakes(),
+        *unsupported_for_scheduling(config),
+    ]:  # plugins' options are known now
+        raise InvalidPolicy(problems)
     return policy
 
 
-def missing_file_warning(path: str) -> str:
-    return f"The policy file {path} does not exist; the config alone is in force"
+def ratio_keys(settings: Settings) -> dict[str, str]:
+    """Return the policy's ratio keys. A policy that cannot be loaded here must not lock an operator out."""
+    try:
+        return Policy(with_policy_file(settings)).ratio_keys
+    except InvalidInput as error:
+        LOG.warning(
+            "Using the hosts' own ratios, since the policy cannot be loaded: %s", printable(str(error))
+        )
+        return {}

@@ -220,16 +220,16 @@ class _Planner:
         return self._call.spec.instance(uuid, self._demand.total)
 
     def _group_guard(self) -> GroupGuard | None:
-        group = self._call.spec.instance_group
-        if not group or group.policy.startswith("soft-") or self._call.spec.skips_filters:
+        group, uuid = self._call.spec.instance_group, self._call.spec.group_uuid
+        if (
+            not group
+            or group.policy.startswith("soft-")
+            or not self._policy.holds_group_policy(self._call.spec)
+        ):
             return None
         most = group.most_on_a_host if group.policy == "anti-affinity" else None
-        policy = msgspec.json.encode(
-            {"uuid": group.uuid, "policy": group.policy, "rules": group.rules}
-        ).decode()
-        guard = GroupGuard(
-            uuid=group.uuid, members=group.members, hosts=group.hosts, most=most, policy=policy
-        )
+        policy = msgspec.json.encode({"uuid": uuid, "policy": group.policy, "rules": group.rules}).decode()
+        guard = GroupGuard(uuid=uuid, members=group.members, hosts=group.hosts, most=most, policy=policy)
         if not group.rules.spread_by:
             return guard
         fleet, request, rule = (

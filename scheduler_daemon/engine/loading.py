@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.metadata
+import importlib.util
 import pkgutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Any
 from oslo_config import cfg
 
 from scheduler_daemon.conf.registration import DEFAULT, known_options, list_opts
+from scheduler_daemon.engine.site_rules import is_novas_module, is_novas_own
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput
 
@@ -25,21 +27,19 @@ class Loader:
     entry_points: str
     known: Mapping[str, Any]
     is_valid: Callable[[type], bool]
-    collections: Mapping[str, list[Any]] = field(default_factory=dict)
+    collections: Mapping[str, Callable[[], list[Any]]] = field(default_factory=dict)
 
     def classes(self, name: str) -> list[Any]:
         """A name can stand for a class, or for a function that returns several."""
         short = name.rpartition(".")[2] if name.startswith(_OWN_PATHS) else name
-        if short in self.collections:
-            return self.collections[short]
-        if short in self.known:
+        if short in self.known and not _is_site_module(name):
             return [self.known[short]]
         if short == "TrustedFilter":
             raise self.error(
                 name, "is not supported; give trusted hosts a trait, and require it in the flavor"
             )
         try:
-            found = self._find(name, short)
+            found = self.collections.get(short) or self._find(name, short)
             classes = [found] if isinstance(found, type) else list(found())
         except InvalidInput:
             raise
@@ -49,7 +49,8 @@ class Loader:
         for item in classes:
             if not isinstance(item, type) or not self.is_valid(item):
                 raise self.error(name, "is not the kind of class that this option takes")
-        return classes
+        # A site's function may list Nova's own classes, which need Nova's host state.
+        return [self.known[item.__name__] if is_novas_own(item, self.known) else item for item in classes]
 
     def _find(self, name: str, short: str) -> Any:
         # Nothing is remembered, so a reload finds a plugin that was installed after start-up.
@@ -63,6 +64,17 @@ class Loader:
 
     def error(self, name: str, problem: str) -> InvalidInput:
         return InvalidInput(f"{self.option}: {name!r} {problem}")
+
+
+def _is_site_module(path: str) -> bool:
+    """Return whether a path under Nova's leads to a site's own class that has the name of a built-in one."""
+    module, _, name = path.rpartition(".")
+    if not module.startswith(("nova.scheduler.filters.", "nova.scheduler.weights.")):
+        return False
+    try:
+        return not is_novas_module(module, name) and importlib.util.find_spec(module) is not None
+    except ImportError:
+        return False
 
 
 def offer_options_globally() -> None:

@@ -3,12 +3,15 @@
 import copy
 from collections.abc import Iterator, MutableMapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
 from scheduler_daemon.fit.request import Request
+from scheduler_daemon.fleet.stand_ins import NotKnownHere
 from scheduler_daemon.formats.payloads import unversioned_spec
+
+_SETS = ("cpuset", "pcpuset", "cpuset_reserved", "physnets", "required_traits", "forbidden_traits")
 
 
 class Fields(dict[str, Any]):
@@ -25,6 +28,18 @@ class Fields(dict[str, Any]):
 
     def to_dict(self) -> dict[str, Any]:
         return dict(self)
+
+
+def _as_objects(value: Any) -> Any:
+    """Give wire data the types that Nova's objects have."""
+    if isinstance(value, list):
+        return list(map(_as_objects, value))
+    if not isinstance(value, dict):
+        return value
+    return Fields(
+        (key, set(item) if key in _SETS and isinstance(item, list) else _as_objects(item))
+        for key, item in value.items()
+    )
 
 
 class NovaSpec(MutableMapping[str, Any]):
@@ -60,7 +75,9 @@ class NovaSpec(MutableMapping[str, Any]):
                 fields.requested_destination["cell"] = Fields(fields.requested_destination.cell)
         if spec.retry:
             fields["retry"] = Fields(fields.retry, hosts=[Fields(node) for node in fields.retry["hosts"]])
-        fields["pci_requests"] = Fields(requests=fields.pci_requests)
+        for name in ("numa_topology", "requested_resources", "network_metadata"):
+            fields[name] = _as_objects(fields[name])
+        fields["pci_requests"] = Fields(requests=_as_objects(fields.pci_requests))
         fields["security_groups"] = [Fields(name=name) for name in spec.security_groups]
         fields["limits"] = None
         fields["same_subtree"] = fields.request_level_params.get("same_subtree", [])
@@ -69,8 +86,18 @@ class NovaSpec(MutableMapping[str, Any]):
         fields["request_level_params"] = Fields(
             {name: fields[name] for name in ("root_required", "root_forbidden", "same_subtree")}
         )
+        # Nova's API works these out from the flavor. Where no API has, an empty one would be untrue.
+        guest = request.demand.guest
+        self._unknown = {"requested_networks"}
+        self._unknown |= {"numa_topology"} if guest and guest.cells and not spec.numa_topology else set()
+        self._unknown |= {"pci_requests"} if guest and guest.devices and not spec.pci_requests else set()
         self._fields = fields
-        vars(self).update(fields)
+        vars(self).update({name: value for name, value in fields.items() if name not in self._unknown})
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in vars(self).get("_unknown", ()):
+            raise NotKnownHere(f"this request's {name}")
+        raise AttributeError(f"the request has no {name!r} here")
 
     def get_scheduler_hint(self, hint_name: str, default: Any = None) -> Any:
         return self._spec.get_scheduler_hint(hint_name, default)
@@ -84,6 +111,8 @@ class NovaSpec(MutableMapping[str, Any]):
         return name in self._fields or name in self._older_form
 
     def __getitem__(self, name: str) -> Any:
+        if name in self._unknown:
+            raise NotKnownHere(f"this request's {name}")
         return self._older_form[name] if name in self._older_form else self._fields[name]
 
     def get(self, name: str, default: Any = None) -> Any:

@@ -3,9 +3,11 @@
 import copy
 import hashlib
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.engine import catalog
@@ -18,11 +20,13 @@ from scheduler_daemon.engine.drivers import (
 )
 from scheduler_daemon.engine.loading import Loader, check_global_options, offer_options_globally
 from scheduler_daemon.engine.per_host import PerHostFilter, PerHostWeigher
+from scheduler_daemon.engine.site_rules import site_rules
 from scheduler_daemon.filters import aggregates, groups, load, location, parts, resources, service
 from scheduler_daemon.filters.base import BaseHostFilter, Filter, IsolatedFilter
 from scheduler_daemon.fit.demand import Demands
 from scheduler_daemon.fit.rule import Rule
 from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.request import RequestSpec
 from scheduler_daemon.weights.base import BaseHostWeigher, IsolatedWeigher, Weigher
 from scheduler_daemon.weights.condition import MetricsWeigher
 
@@ -54,7 +58,13 @@ class Policy:
             raise InvalidInput("[filter_scheduler] pci_in_placement is not supported")
         self.settings = settings
         self.demands = Demands(settings)
-        decisive = (options, settings.filter_scheduler, settings.metrics, settings.compute, settings.pci)
+        general = settings.general
+        decisive = (
+            structs.replace(options, workers=0, json_config_location=""),  # machines may differ in these
+            *(settings.filter_scheduler, settings.metrics, settings.pci, settings.workarounds),
+            settings.compute.packing_host_numa_cells_allocation_strategy,
+            *(general.default_availability_zone, general.default_schedule_zone, general.service_down_time),
+        )
         self.version = hashlib.sha256(msgspec.json.encode(decisive)).hexdigest()[:12]
         self._problems: list[str] = []
         driver = self._one_class("driver", catalog.DRIVERS, Driver)
@@ -100,6 +110,10 @@ class Policy:
             and set(weighers) <= set(catalog.DEFAULT_WEIGHERS)
         )
 
+    def holds_group_policy(self, spec: RequestSpec) -> bool:
+        """In a Nova cloud a forced host skips the group's policy, which its compute service checks."""
+        return bool(spec.instance_group) and not (spec.skips_filters and self.settings.in_nova_cloud)
+
     def _hard_rule_classes(self) -> list[Any]:
         options = self.settings.scheduler
         return [
@@ -119,8 +133,11 @@ class Policy:
     def _filter_classes(self) -> list[Any]:
         options, group = self.settings.filter_scheduler, "scheduler_daemon.filters"
         is_filter = _is_a(Filter, *_FILTER_METHODS)
+        # The built-in filters are always available, so these add only a site's own.
+        everything = partial(site_rules, "filters", catalog.FILTERS, is_filter)
+        collections = dict.fromkeys(("all_filters", "standard_filters"), everything)
         loader = Loader(
-            "[filter_scheduler] available_filters", group, catalog.FILTERS, is_filter, _ALL_FILTERS
+            "[filter_scheduler] available_filters", group, catalog.FILTERS, is_filter, collections
         )
         available = {kind.__name__: kind for kind in self._load_all(loader, options.available_filters)}
         loader = Loader("[filter_scheduler] enabled_filters", group, catalog.FILTERS | available, is_filter)
@@ -128,7 +145,12 @@ class Policy:
 
     def _weigher_classes(self) -> list[Any]:
         is_weigher = _is_a(Weigher, *_WEIGHER_METHODS)
-        collections = {"all_weighers": catalog.DEFAULT_WEIGHERS}
+        collections = {
+            "all_weighers": lambda: [
+                *catalog.DEFAULT_WEIGHERS,
+                *site_rules("weights", catalog.WEIGHERS, is_weigher),
+            ]
+        }
         option, group = "[filter_scheduler] weight_classes", "scheduler_daemon.weighers"
         loader = Loader(option, group, catalog.WEIGHERS, is_weigher, collections)
         return self._load_all(loader, self.settings.filter_scheduler.weight_classes)
@@ -177,8 +199,6 @@ _ADAPTERS: dict[type, Any] = {
     Driver: IsolatedDriver,
     HostManager: IsolatedHostManager,
 }
-# Empty, since the built-in filters are always available.
-_ALL_FILTERS: dict[str, list[Any]] = {"all_filters": [], "standard_filters": []}
 
 
 def _running_order(rule: Filter) -> tuple[int, str]:

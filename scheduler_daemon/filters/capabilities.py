@@ -16,6 +16,7 @@ from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
 from scheduler_daemon.fleet.table import Capabilities
 from scheduler_daemon.model.errors import InvalidRequest
+from scheduler_daemon.model.image_properties import canonical_value
 
 
 class _Requirement(NamedTuple):
@@ -65,14 +66,7 @@ class ComputeCapabilitiesFilter(Filter):
         return "lack the flavor's capabilities"
 
 
-_OTHER_SPELLINGS = {
-    "hw_architecture": {
-        "amd64": "x86_64",
-        **dict.fromkeys(["i386", "i486", "i586", "x86_32", "x86_32p"], "i686"),
-    },
-    "img_hv_type": {"xapi": "xen"},
-    "hw_vm_mode": {"pv": "xen", "hv": "hvm", "baremetal": "hvm"},
-}
+_PLATFORM_KEYS = ("hw_architecture", "img_hv_type", "hw_vm_mode")
 
 
 class _ImageNeeds(NamedTuple):
@@ -91,8 +85,7 @@ class ImagePropertiesFilter(Filter):
             "hw_architecture": self.options.image_properties_default_architecture,
             **request.image.properties,
         }
-        words = ((key, str(given[key]).lower()) for key in _OTHER_SPELLINGS if given.get(key))
-        platform = tuple(_OTHER_SPELLINGS[key].get(word, word) for key, word in words)
+        platform = tuple(canonical_value(key, str(given[key])) for key in _PLATFORM_KEYS if given.get(key))
         bits = str(given.get("hw_maxphysaddr_bits") or 0)
         if not re.fullmatch(r"-?[0-9]{1,30}", bits):
             raise InvalidRequest("Invalid request: the image's hw_maxphysaddr_bits must be a number of bits")

@@ -79,10 +79,15 @@ class AvailabilityZoneFilter(Filter):
     run_filter_once_per_request = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
-        if not (zone := request.spec.availability_zone):
+        if not (zone := self._asked(request)):
             return None
         key = ("zone", zone, self.settings.general.default_availability_zone)
         return fleet.by_aggregates(key, lambda member: zone in self._zones(member))
+
+    def _asked(self, request: Request) -> str | None:
+        """In a Nova cloud the API has applied the default, and a request with no zone may go to any."""
+        default = None if self.settings.in_nova_cloud else self.settings.general.default_schedule_zone
+        return request.spec.availability_zone or default
 
     def _zones(self, member: Membership) -> set[str]:
         """A zone's name may hold commas."""
@@ -91,10 +96,10 @@ class AvailabilityZoneFilter(Filter):
 
     def reason(self, host: HostState, request: Request) -> str:
         zones = ", ".join(sorted(self._zones(host.membership)))
-        return f"is in zone {zones}, not {request.spec.availability_zone}"
+        return f"is in zone {zones}, not {self._asked(request)}"
 
     def cause(self, request: Request) -> str:
-        return f"outside zone {request.spec.availability_zone}"
+        return f"outside zone {self._asked(request)}"
 
 
 class RequestedAggregatesFilter(Filter):

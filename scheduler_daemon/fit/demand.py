@@ -9,11 +9,13 @@ from types import MappingProxyType
 
 import msgspec
 import os_resource_classes
+from oslo_utils.strutils import bool_from_string
 
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.fit.device_requests import parse_aliases
 from scheduler_daemon.fit.features import Features
 from scheduler_daemon.fit.guest import Guest, guest_of
+from scheduler_daemon.fit.request_checks import check_flavor_and_image, check_hints_and_group
 from scheduler_daemon.fit.request_groups import NumberedGroups, numbered_groups_of
 from scheduler_daemon.model.errors import InvalidRequest, UnsupportedRequest
 from scheduler_daemon.model.request import RequestSpec
@@ -22,6 +24,11 @@ LOG = logging.getLogger(__name__)
 
 _PLACEMENT_KEY = re.compile(r"(resources|trait):(.*)", re.ASCII | re.DOTALL)
 _NUMBERED_CLASS = re.compile(r"resources[\w-]{1,64}:(\w+)", re.ASCII)
+_TRAIT = re.compile(r"[A-Z0-9_]+")
+_EXPECTED = {
+    "trait": "a name in capitals, with the value required or forbidden",
+    "resources": "a standard or CUSTOM_ resource class, with a whole number as its value",
+}
 _STANDARD_CLASSES = frozenset(os_resource_classes.STANDARDS)
 _BEYOND_ANY_HOST = 2**60  # still fits the columns' integers
 _REMEMBERED, _LONGEST_REMEMBERED = 512, 16_384
@@ -64,7 +71,13 @@ class Demands:
         self._known: dict[bytes, Demand] = {}
 
     def of(self, spec: RequestSpec) -> Demand:
+        if not self._settings.in_nova_cloud:
+            check_hints_and_group(spec, self._settings)
         if spec.is_rebuild:
+            if not spec.names_its_host:
+                raise InvalidRequest(
+                    "Invalid request: a rebuild (the hint _nova_check_type) must name its host"
+                )
             return Demand(MappingProxyType({}))
         image = spec.image
         needs = (spec.numa_topology, spec.pci_requests, spec.requested_resources, spec.request_level_params)
@@ -82,6 +95,8 @@ class Demands:
 
 def demand_of(spec: RequestSpec, settings: Settings) -> Demand:
     features = Features(spec)
+    if not settings.in_nova_cloud:
+        check_flavor_and_image(spec, settings)
     guest, numbered = guest_of(spec, settings), numbered_groups_of(spec)
     _refuse_unsupported(spec, guest)
     overrides: dict[str, int] = {}
@@ -90,16 +105,20 @@ def demand_of(spec: RequestSpec, settings: Settings) -> Demand:
         if not (match := _PLACEMENT_KEY.fullmatch(key)):
             continue
         kind, name = match.groups()
-        if kind == "trait" and value in traits:
+        if kind == "trait" and value in traits and (settings.in_nova_cloud or _TRAIT.fullmatch(name)):
             traits[value].add(name)
         elif kind == "resources" and (amount := _amount(name, value)) is not None:
             overrides[name] = amount
-        else:
+        elif settings.in_nova_cloud:
             LOG.warning("Ignoring the extra spec %r = %r, as Nova does", key[:255], value[:255])
+        else:
+            raise InvalidRequest(f"Invalid request: the extra spec {key[:80]!r}: expected {_EXPECTED[kind]}")
     if thread_trait := {"require": "required", "isolate": "forbidden"}.get(features.thread_policy()):
         traits[thread_trait].add("HW_CPU_HYPERTHREADING")
     own = {*traits["required"], *_image_traits(spec), *features.provider_traits()}
     root_required = {*spec.request_level_params.root_required, *features.host_traits(settings.scheduler)}
+    if _needs_a_remote_managed_port(spec):
+        root_required.add("COMPUTE_REMOTE_MANAGED_PORTS")
     root_forbidden = frozenset(spec.request_level_params.root_forbidden)
     in_groups = with_numbered({}, numbered)
     named = {
@@ -112,7 +131,12 @@ def demand_of(spec: RequestSpec, settings: Settings) -> Demand:
         resources = {
             name: amount for name, amount in zip(("VCPU", "PCPU"), guest.cpus, strict=True) if amount
         } | others
-        if "PCPU" in resources and "PCPU" not in overrides:  # as in Nova, for hosts set up before PCPU was
+        # As in Nova, this is for hosts that were set up before there was PCPU.
+        if (
+            "PCPU" in resources
+            and "PCPU" not in overrides
+            and not settings.workarounds.disable_fallback_pcpu_query
+        ):
             without_pcpu = MappingProxyType({"VCPU": sum(guest.cpus), **others})
     if not (resources or overrides or in_groups):
         raise InvalidRequest("Invalid request: the flavor asks for no resources; see its vcpus and memory_mb")
@@ -152,6 +176,15 @@ def _resources(spec: RequestSpec, overrides: dict[str, int], in_groups: Collecti
     }
     amounts = {name: amount for name, amount in amounts.items() if name not in in_groups} | overrides
     return {name: amount for name, amount in amounts.items() if amount}
+
+
+def _needs_a_remote_managed_port(spec: RequestSpec) -> bool:
+    """Nova's scheduler asks Neutron, but its API has already put the answer in the port's PCI request."""
+    return any(
+        bool_from_string(tags.get("remote_managed"))
+        for request in spec.pci_requests
+        for tags in request["spec"]
+    )
 
 
 def _image_traits(spec: RequestSpec) -> list[str]:

@@ -13,6 +13,7 @@ from scheduler_daemon.fleet.distinct import Column, Mask, read_only
 from scheduler_daemon.fleet.pool import Pool
 from scheduler_daemon.fleet.table import DISABLED_TRAIT, FleetTable
 from scheduler_daemon.model.ledger import INSTANCE_POOL
+from scheduler_daemon.model.node import Aggregate
 
 T = TypeVar("T")
 
@@ -312,6 +313,10 @@ def in_service(fleet: Fleet) -> Mask:
     if fleet._replaced or isinstance(fleet, _FleetCopy):
         return fleet.up > fleet.disabled
     return fleet._table.in_service
+
+
+def in_aggregate(fleet: Fleet, aggregate: Aggregate) -> Mask:
+    return fleet.is_host(map(fleet._table.host_of, aggregate.hosts))
 
 
 def any_host_has(fleet: Fleet, column: str) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
+from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.request import HardPolicy
 from scheduler_daemon.model.snapshot import FleetSnapshot
 
@@ -22,6 +23,15 @@ class Occupancy:
                     if instance.group:
                         self._members[instance.group].add(instance.uuid)
                         places[instance.uuid].add(entry.report.host)
+
+    def add_claim(self, instance: Instance, host: str) -> None:
+        self._members[instance.group or ""].add(instance.uuid)
+        self._claimed[instance.uuid].add(host)
+
+    def drop_claim(self, instance: Instance) -> None:
+        del self._claimed[instance.uuid]
+        if not (self._on_up[instance.uuid] or self._on_down[instance.uuid]):
+            self._members[instance.group or ""].discard(instance.uuid)
 
     def hosts_by_member(self, group: str) -> list[set[str]]:
         return [

@@ -3,10 +3,11 @@
 import copy
 import json
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from scheduler_daemon.fleet.aggregates import Membership
 from scheduler_daemon.fleet.fleet import COLUMNS, Fleet, own_membership, table_of
+from scheduler_daemon.fleet.stand_ins import Guest, NotKnownHere, PciStats
 from scheduler_daemon.model.node import Aggregate, Instance, Node
 
 
@@ -30,10 +31,6 @@ class HostState:
 
     Whatever it returns is its own copy, so changing that, or the object itself, changes nothing else.
     """
-
-    numa_topology = None
-    pci_stats = None
-    updated = None
 
     def __init__(self, fleet: Fleet, row: int) -> None:
         self._fleet = fleet
@@ -65,7 +62,30 @@ class HostState:
             return getattr(self._fleet, name).item(self.row)
         if name in ("host_ip", "hypervisor_type", "supported_instances", "stats", "inventory"):
             return getattr(self._facts, name)
+        if name == "allocation_candidates":
+            raise NotKnownHere("a host's allocation_candidates")
         raise AttributeError(f"a host has no attribute {name!r}")
+
+    @property
+    def numa_topology(self) -> None:
+        """As in Nova, it is None for a host that has no cells."""
+        if self._table.layouts[self.row].cells:
+            raise NotKnownHere("a host's numa_topology")
+
+    @property
+    def updated(self) -> NoReturn:
+        raise NotKnownHere("the time at which a host was updated")
+
+    @cached_property
+    def pci_stats(self) -> PciStats:
+        used, pools = self._table.records[self.row].parts, []
+        for name, pool in self._table.layouts[self.row].pci_pools.items():
+            if (free := pool.count - used.get(name, 0)) > 0:
+                facts = {
+                    key: getattr(pool, key) for key in ("vendor_id", "product_id", "dev_type", "numa_node")
+                }
+                pools.append({**pool.tags, **facts, "count": free})
+        return PciStats(pools)
 
     @cached_property
     def _facts(self) -> Node:
@@ -100,7 +120,7 @@ class HostState:
         """Reported and claimed, by UUID."""
         instances = self._table.instances(self.row)
         return {
-            uuid: copy.deepcopy(each) if uuid in self._table.claims else each
+            uuid: Guest.of(copy.deepcopy(each) if uuid in self._table.claims else each)
             for uuid, each in instances.items()
         }
 
@@ -110,6 +130,6 @@ class HostState:
             "host": self.host,
             "binary": "nova-compute",
             "disabled": self.disabled,
-            "disabled_reason": None,
+            "disabled_reason": self._table.records[self.row].reason or None,
             "forced_down": self._table.column("forced_down").item(self.row),
         }

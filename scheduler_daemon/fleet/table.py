@@ -196,6 +196,13 @@ class FleetTable:
         rows = (self.row_of[node] for node in self._nodes_of_host.get(host.lower(), ()))
         return [row for row in rows if any_case or self.records[row].host == host]
 
+    def host_of(self, member: str) -> str:
+        """Return the host that an aggregate's member names. A node's name stands for its host."""
+        row = self.row_of.get(member)
+        if row is None or self.records[row].host == member or self.rows_of_host(member):
+            return member
+        return self.records[row].host
+
     def tagged(self, tag: Tag) -> Column:
         """How many of each node's instances carry the tag."""
         counts = self._tags.counts(tag, self.row_of, lambda node: self.instances(self.row_of[node]).values())
@@ -224,7 +231,7 @@ class FleetTable:
         if self._memberships is None:
             by_host = defaultdict(list)
             for uuid, aggregate in sorted(self.aggregates.items()):
-                for host in set(aggregate.hosts):
+                for host in set(map(self.host_of, aggregate.hosts)):
                     by_host[host].append(uuid)
             shared: dict[tuple[str, ...], Membership] = {}
             self._memberships = Distinct()

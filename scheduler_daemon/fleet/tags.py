@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 
+from scheduler_daemon.model.image_properties import canonical_properties
 from scheduler_daemon.model.node import Instance
 
 Tag = tuple[str, ...]
@@ -46,7 +47,8 @@ class TagIndex:
         found: Counter[Tag] = Counter()
         for instance in instances:
             found.update([ANY_INSTANCE, flavor_tag(instance.flavor)])
-            found.update(image_property_tag(*item) for item in instance.image_properties.items())
+            properties = canonical_properties(instance.image_properties)
+            found.update(image_property_tag(key, str(value)) for key, value in properties.items())
         for tag, count in found.items():
             self._counts.setdefault(tag, {})[node] = count
         if found:

@@ -44,7 +44,11 @@ class Document:
             raise InvalidInput(f"{self.path}{f', line {line}' if line else ''}: {error}") from None
 
     def _line_of(self, place: Place) -> int | None:
-        if len(self.text) > _LOCATABLE_CHARACTERS or self.text.count("[") + self.text.count("{") > 100_000:
+        if (
+            not self.text
+            or len(self.text) > _LOCATABLE_CHARACTERS
+            or self.text.count("[") + self.text.count("{") > 100_000
+        ):
             return None
         try:
             node: Any = yaml.compose(self.text.expandtabs(1), yaml.SafeLoader)
@@ -88,6 +92,21 @@ def read_documents(path: str | Path) -> list[Document]:
     if not documents:
         raise InvalidInput(f"{path}: the file is empty")
     return documents
+
+
+def yaml_text(data: object) -> str:
+    """Write data as YAML that this module, and any other reader, reads back as the same."""
+    text: str = yaml.dump(data, None, _Dumper, sort_keys=False, default_flow_style=None, width=110)
+    return text
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def represent_text(self, text: str) -> Any:
+        is_plain = text != "<<" and typed.untyped(Unquoted(text)) == text
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_plain else "'")
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -152,6 +171,7 @@ class _Collection:
     anchor: str | None
     size: int = 1
     key: str | None = None
+    merges: bool = False  # the key is an unquoted <<
     merged: dict[str, Any] = field(default_factory=dict)
 
 
@@ -200,10 +220,11 @@ class _YamlBuilder:
             if isinstance(value, dict | list):
                 raise ValueError("a key must be text; put a value that starts with { or [ in quotes")
             parent.key = value.text if isinstance(value, Unquoted) else value
-            if parent.key in parent.value:
+            parent.merges = value == Unquoted("<<")
+            if parent.key in parent.value and not parent.merges:
                 raise ValueError(f"the key {parent.key!r} is repeated")
         else:
-            if parent.key != "<<":
+            if not parent.merges:
                 parent.value[parent.key] = value
             else:
                 for mapping in value if isinstance(value, list) else [value]:

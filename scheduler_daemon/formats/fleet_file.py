@@ -1,5 +1,6 @@
 """Fleet files, to and from a snapshot."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,18 +10,20 @@ import os_resource_classes
 import os_traits
 from msgspec import Meta, Struct
 
-from scheduler_daemon.formats.documents import read_document
-from scheduler_daemon.formats.typed import FieldError, Place, suggestion
-from scheduler_daemon.model.fields import MAX_INSTANCES, Label
+from scheduler_daemon.formats.documents import Document, read_document, yaml_text
+from scheduler_daemon.formats.typed import FieldError, Place, suggestion, untyped
+from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.fields import MAX_INSTANCES, MAX_NAME, Label
 from scheduler_daemon.model.layout import Layout, has_place
 from scheduler_daemon.model.node import Aggregate, Instance, Node
 from scheduler_daemon.model.request import HardPolicy
-from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
+from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry, RetiredNode
 from scheduler_daemon.model.topology import Provider
 
 FORMAT = 1
 MAX_NODES = 1_000_000
 _MOST_WARNINGS = 10
+_FLAGS = ("disabled", "forced_down")
 
 _Count = Annotated[int, Meta(ge=1, le=MAX_NODES, description=f"a whole number from 1 to {MAX_NODES}")]
 _Time = Annotated[int, Meta(ge=0, le=2**40, description="whole seconds since 1970")]
@@ -35,11 +38,11 @@ class _ListedInstance(Instance, frozen=True, gc=False):
 
 
 class _Host(Node, frozen=True, kw_only=True):
-    instances: Annotated[list[_ListedInstance], Meta(max_length=MAX_INSTANCES)] = []  # type: ignore[assignment]  # noqa: RUF012
+    instances: list[_ListedInstance] = []  # type: ignore[assignment]  # noqa: RUF012
     count: _Count | None = None
-    disabled: bool = False
+    disabled: bool | None = None
     disabled_reason: Label = ""
-    forced_down: bool = False
+    forced_down: bool | None = None
     last_failed_build: _Time = 0
     agent: bool = False
     down: bool = False
@@ -49,31 +52,58 @@ class _Host(Node, frozen=True, kw_only=True):
 
 
 class _FleetFile(Struct):
+    dump: bool = False  # a dump starts with this key and ends with the last, which shows that it is whole
     format: _Format = FORMAT
     aggregates: list[Aggregate] = []
     groups: list[HardPolicy] = []
     hosts: list[_Host] = []
+    retired: list[RetiredNode] = []
+    end_of_dump: bool = False
 
 
 def read_fleet_file(path: str | Path) -> FleetSnapshot:
     """Read and check a whole fleet file, JSON or YAML."""
-    document = read_document(path)
+    return _fleet_in(read_document(path))
+
+
+def checked_fleet(snapshot: FleetSnapshot) -> FleetSnapshot:
+    """Check a fleet that a program has built, as its file would be checked."""
+    try:
+        data = msgspec.json.decode(msgspec.json.encode(fleet_file_data(snapshot)))
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(f"The fleet cannot be stored: {error}") from None
+    if not snapshot.is_dump:
+        del data["dump"], data["format"]
+    return _fleet_in(Document(data, "json", "The fleet", ""))
+
+
+def _fleet_in(document: Document) -> FleetSnapshot:
+    data = document.data
+    if isinstance(data, dict) and "dump" in data and untyped(data.get("end_of_dump")) is not True:
+        raise InvalidInput(
+            f"{document.path}: the dump is cut short; it does not end with `end_of_dump: true`"
+        )
     file = document.parse(_FleetFile)
+    # Release 1's dumps have no mark, but they give the format and every aggregate's UUID.
+    is_dump = "format" in data and all(
+        "uuid" in each for each in (data["aggregates"] if file.aggregates else ())
+    )
     with document.naming_the_place():
         if sum(host.count or 1 for host in file.hosts) > MAX_NODES:
             raise FieldError(("hosts",), f"more than {MAX_NODES} nodes")
         seen: dict[tuple[str, str], Place] = {}
+        shared: dict[str, Provider] = {}
         for index, aggregate in enumerate(file.aggregates):
             _note(seen, ("aggregates", index), "aggregate", aggregate.name)
             _note(seen, ("aggregates", index), "aggregate uuid", aggregate.uuid)
-        for index, group in enumerate(file.groups):
-            _note(seen, ("groups", index), "group", group.uuid)
-        shared: dict[str, Provider] = {}
-        for index, aggregate in enumerate(file.aggregates):
             for provider in aggregate.providers:
-                if provider.parent or shared.setdefault(provider.name, provider) != provider:
+                if provider.parent or (
+                    shared.setdefault(provider.name, provider) != provider and not is_dump
+                ):
                     problem = f"{provider.name!r} must have no parent, and be the same wherever it is listed"
                     raise FieldError(("aggregates", index, "providers"), problem)
+        for index, group in enumerate(file.groups):
+            _note(seen, ("groups", index), "group", group.uuid)
         nodes = []
         for index, host in enumerate(file.hosts):
             for entry in _expand(host, ("hosts", index)):
@@ -82,7 +112,9 @@ def read_fleet_file(path: str | Path) -> FleetSnapshot:
                 for instance in entry.pending:
                     _note(seen, ("hosts", index), "pending instance", instance.uuid)
                 nodes.append(entry)
-    return FleetSnapshot(nodes, file.aggregates, file.groups)
+        for index, retired in enumerate(file.retired):
+            _note(seen, ("retired", index), "node", retired.node)
+    return FleetSnapshot(nodes, file.aggregates, file.groups, file.retired, is_dump)
 
 
 def _note(seen: dict[tuple[str, str], Place], place: Place, what: str, value: str) -> None:
@@ -95,6 +127,13 @@ def _expand(host: _Host, place: Place) -> Iterator[NodeEntry]:
     values = {name: getattr(host, name) for name in Node.__struct_fields__}
     values["instances"] = [instance.plain() for instance in host.instances if not instance.pending]
     pending = [instance.plain() for instance in host.instances if instance.pending]
+    if len(values["instances"]) > MAX_INSTANCES:
+        raise FieldError(
+            (*place, "instances"), f"has {len(values['instances'])} items; the limit is {MAX_INSTANCES}"
+        )
+    for key in ("host", "node") if host.count else ():
+        if len(values[key].replace("{n}", str(host.count))) > MAX_NAME:
+            raise FieldError((*place, key), f"with {{n}} filled in, it has more than {MAX_NAME} characters")
     if host.count and host.count > 1:
         if "{n}" not in (host.node or host.host):
             raise FieldError((*place, "count"), f"needs {{n}} in {'node' if host.node else 'host'}")
@@ -117,12 +156,13 @@ def _expand(host: _Host, place: Place) -> Iterator[NodeEntry]:
         yield NodeEntry(
             node,
             pending,
-            host.disabled,
-            host.forced_down,
+            bool(host.disabled),
+            bool(host.forced_down),
             host.agent,
             host.down,
             host.disabled_reason,
             host.last_failed_build,
+            frozenset(flag for flag in _FLAGS if getattr(host, flag) is False),
         )
 
 
@@ -144,13 +184,21 @@ def odd_names(snapshot: FleetSnapshot) -> Iterator[str]:
             yield f"{node.node} has allocations on {name!r}, which this file lacks{suggestion(name, known)}"
 
 
+def dump_text(snapshot: FleetSnapshot, *, as_json: bool) -> str:
+    data = fleet_file_data(snapshot)
+    return json.dumps(data) + "\n" if as_json else yaml_text(data)
+
+
 def fleet_file_data(snapshot: FleetSnapshot) -> dict[str, Any]:
-    """A snapshot as the plain data of a fleet file."""
+    """Return a snapshot as the plain data of a dump."""
     return {
+        "dump": True,
         "format": FORMAT,
         "aggregates": list(map(aggregate_data, snapshot.aggregates)),
         **({"groups": msgspec.to_builtins(snapshot.groups)} if snapshot.groups else {}),
         "hosts": [host_data(entry) for entry in snapshot.nodes],
+        **({"retired": msgspec.to_builtins(snapshot.retired)} if snapshot.retired else {}),
+        "end_of_dump": True,
     }
 
 
@@ -173,5 +221,8 @@ def host_data(entry: NodeEntry) -> dict[str, Any]:
         for name in ("disabled_reason", "last_failed_build", "agent", "down")
         if (value := getattr(entry, name))
     }
-    flags = {"disabled": entry.disabled, "forced_down": entry.forced_down, **marks}
-    return {**data, "cell": entry.report.cell, **flags, "instances": instances}
+    # A flag that is off is left out, so that an old dump cannot enable a host that is being repaired.
+    flags = {
+        flag: getattr(entry, flag) for flag in _FLAGS if getattr(entry, flag) or flag in entry.stated_false
+    }
+    return {**data, "cell": entry.report.cell, **flags, **marks, "instances": instances}

@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import NoneType, UnionType
@@ -41,16 +41,22 @@ class FieldError(Exception):
 def parse(data: object, kind: type[T], place: Place = (), *, source: str = "wire") -> T:
     """Check `data` against `kind`.
 
-    On the "wire", unknown fields are skipped. In "json" and "yaml", which people write, they are errors,
-    and a number may stand for text.
+    On the "wire", unknown fields are skipped. In "plain" data, which a program has written by hand, they are
+    skipped unless they look misspelt. In "json" and "yaml", which people write, they are errors, and a number
+    may stand for text.
     """
     return cast(T, _Parser(source).value(data, kind, place))
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def refuse_unknown_key(key: str, known: Collection[str], place: Place, source: str) -> None:
+    if source in ("json", "yaml") or (source == "plain" and suggestion(key, known, 0.85)):
+        raise FieldError((*place, key), f"unknown key{suggestion(key, known)}")
+
+
+def suggestion(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """The end of an error message that offers the nearest known word, if one is near."""
     by_case = {name.lower(): name for name in known}
-    near = difflib.get_close_matches(word.lower()[:100], by_case, n=1)
+    near = difflib.get_close_matches(word.lower()[:100], by_case, n=1, cutoff=likeness)
     return f"; did you mean {by_case[near[0]]}?" if near else ""
 
 
@@ -77,7 +83,10 @@ def _guess(text: str) -> object:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     number = _number(text)
-    return number if str(number) == text else text  # 010 and 1.10 stay as they were typed
+    # YAML writes 1e-05 as 1.0e-05.
+    return (
+        number if str(number) in (text, text.replace(".0e", "e")) else text
+    )  # 010 and 1.10 stay as they were typed
 
 
 def _number(text: str) -> object:
@@ -90,7 +99,7 @@ def _plain(text: str) -> str:
     return text if text.isprintable() and len(text) <= 80 else ascii(text[:80])
 
 
-def _is_null(data: object) -> bool:
+def is_null(data: object) -> bool:
     return data is None or (isinstance(data, Unquoted) and data.text.lower() in _NULLS)
 
 
@@ -151,14 +160,15 @@ def _nested_fields(kind: type[msgspec.Struct]) -> list[str]:
 
 class _Parser:
     def __init__(self, source: str) -> None:
-        self.by_hand = source != "wire"
+        self.source = source
+        self.by_hand = source in ("json", "yaml")
         self.yaml = source == "yaml"
 
     def value(self, data: object, kind: Any, place: Place, *, as_typed: bool = False) -> Any:
         kind, base, limits, optional = _unpack(kind)
         if base is Any:
             return untyped(data, place)
-        if optional and _is_null(data):
+        if optional and is_null(data):
             return None
         if get_origin(base) in (list, Sequence):
             return self._list(data, get_args(base)[0], limits, place, as_typed)
@@ -201,7 +211,7 @@ class _Parser:
             # msgspec is far quicker, but cannot name a key; the walk below runs only where it objects.
             try:
                 converted = msgspec.convert(data, kind)
-                if not (self.by_hand and _has_unknown_key(data, kind)):
+                if self.source == "wire" or not _has_unknown_key(data, kind):
                     return converted
             except (msgspec.ValidationError, UnicodeError):
                 pass
@@ -211,10 +221,10 @@ class _Parser:
         values = {}
         for key, item in self._mapping(data, place).items():
             if key in fields:
-                if fields[key].required or not _is_null(item):
+                if fields[key].required or not is_null(item):
                     values[key] = self.value(item, fields[key].type, (*place, key))
-            elif self.by_hand:
-                raise FieldError((*place, str(key)), f"unknown key{suggestion(str(key), fields)}")
+            else:
+                refuse_unknown_key(str(key), fields, place, self.source)
         for name, field in fields.items():
             if field.required and name not in values:
                 raise FieldError((*place, name), "is required")
@@ -232,7 +242,7 @@ class _Parser:
             elif base in (int, float):
                 value = _number(data.text)
             else:
-                value = data.text if as_typed or not _is_null(data) else None
+                value = data.text if as_typed or not is_null(data) else None
         elif base is str and isinstance(data, int | float) and (as_typed or self.by_hand):
             value = str(untyped(data, place)).lower()
         if base is int and self.by_hand and isinstance(value, float) and value.is_integer():

@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from scheduler_daemon.formats import typed
-from scheduler_daemon.formats.image_properties import with_current_names
-from scheduler_daemon.formats.nova_objects import unwrap, wrap
-from scheduler_daemon.formats.typed import FieldError, Place
+from scheduler_daemon.formats.nova_objects import DATA, unwrap, wrap
+from scheduler_daemon.formats.request_spec import parse_spec
+from scheduler_daemon.formats.typed import FieldError
 from scheduler_daemon.model.errors import InvalidRequest
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import (
@@ -54,7 +54,7 @@ def parse_select_call(args: Mapping[str, Any]) -> SelectCall:
     """The arguments of `select_destinations` at any version from 4.0."""
     shape = typed.parse({key: args.get(key) for key in _ReplyShape.__struct_fields__}, _ReplyShape)
     legacy = args.get("spec_obj") is None and args.get("request_spec") is not None
-    spec = _parse_legacy_spec(args) if legacy else parse_spec(args)
+    spec = _parse_legacy_spec(args) if legacy else parse_spec_argument(args)
     alternates = shape.return_objects and shape.return_alternates
     try:
         return SelectCall(spec, shape.instance_uuids, shape.return_objects, alternates)
@@ -62,8 +62,13 @@ def parse_select_call(args: Mapping[str, Any]) -> SelectCall:
         raise FieldError((), str(error)) from None
 
 
-def parse_spec(args: Mapping[str, Any]) -> RequestSpec:
-    return _spec(unwrap(args.get("spec_obj"), ("spec_obj",)), ("spec_obj",))
+def parse_spec_argument(args: Mapping[str, Any]) -> RequestSpec:
+    given, place = args.get("spec_obj"), ("spec_obj",)
+    if not isinstance(given, dict) or DATA in given:
+        return parse_spec(unwrap(given, place), place, "wire")
+    for key in given.keys() & {"count", "instance_uuids"}:
+        raise FieldError((*place, key), "give the instances in the argument instance_uuids")
+    return parse_spec(unwrap(given, place), place, "plain")
 
 
 def parse_aggregates(args: Mapping[str, Any], name: str) -> list[Aggregate]:
@@ -72,37 +77,13 @@ def parse_aggregates(args: Mapping[str, Any], name: str) -> list[Aggregate]:
     return typed.parse(data if isinstance(data, list) else [data], list[Aggregate], (name,))
 
 
-def _spec(data: Any, place: Place) -> RequestSpec:
-    if isinstance(data, dict):
-        if isinstance(group := data.get("instance_group"), dict):
-            data["instance_group"] = _group(group)
-        if isinstance(pci := data.get("pci_requests"), dict):
-            data["pci_requests"] = pci.get("requests", [])
-        if isinstance(groups := data.get("security_groups"), list):
-            data["security_groups"] = [
-                item.get("uuid", item.get("name", "")) if isinstance(item, dict) else item for item in groups
-            ]
-    return typed.parse(data, RequestSpec, place)
-
-
-def _group(data: dict[str, Any]) -> dict[str, Any]:
-    if "policy" not in data and isinstance(policies := data.get("policies"), list) and policies:
-        data["policy"] = policies[0]
-    if isinstance(rules := data.get("_rules", data.get("rules")), dict):
-        # Nova sends the numbers in a group's rules as text.
-        data["rules"] = {
-            key: typed.Unquoted(value) if isinstance(value, str) else value for key, value in rules.items()
-        }
-    return data
-
-
 def _parse_legacy_spec(args: Mapping[str, Any]) -> RequestSpec:
     old = parse_argument(args, "request_spec", _LegacySpec)
     properties = parse_argument({"filter_properties": {}} | _given(args), "filter_properties", dict[str, Any])
     instance = old.instance_properties
     data = {
         "flavor": old.instance_type,
-        "image": {**old.image, "properties": with_current_names(old.image.get("properties"))},
+        "image": old.image,
         "num_instances": old.num_instances,
         "instance_uuid": instance.get("uuid"),
     }
@@ -120,7 +101,7 @@ def _parse_legacy_spec(args: Mapping[str, Any]) -> RequestSpec:
         tried = typed.parse(retry.get("hosts", []), list[list[str]], (*place, "hosts"))
         nodes = [dict(zip(("host", "hypervisor_hostname"), pair, strict=False)) for pair in tried]
         data["retry"] = {**retry, "hosts": nodes}
-    return _spec(_given(data), ("request_spec",))
+    return parse_spec(_given(data), ("request_spec",), "wire")
 
 
 def _given(data: Mapping[str, Any]) -> dict[str, Any]:

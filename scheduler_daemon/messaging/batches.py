@@ -1,7 +1,7 @@
 """Sending notifications in batches. Like hooks.py, this reaches into oslo.messaging's private parts."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ class BatchingTransport(NotificationTransport):  # type: ignore[misc]
         self._is_rabbit = self._driver._url.transport in ("rabbit", "kombu")  # and not kombu+memory
         self._channel: Any = None
         self._returned = 0
+        self.abandoned: Container[str] = ()  # the topics whose messages are dropped
 
     @property
     def backlog(self) -> int:
@@ -37,6 +38,9 @@ class BatchingTransport(NotificationTransport):  # type: ignore[misc]
     def _send_notification(
         self, target: Any, ctxt: dict[str, Any], message: dict[str, Any], version: float, retry: object = None
     ) -> None:
+        if target.topic in self.abandoned:
+            self._on_drop(1, f"nothing consumes {target.topic}, which has reached [notifications] max_unread")
+            return
         route = (self._driver._get_exchange(target), target.topic)
         self._held.setdefault(route, deque()).append(_Message(target, ctxt, message, version))
 

@@ -17,7 +17,7 @@ from scheduler_daemon.messaging.hooks import MESSAGE_ID
 from scheduler_daemon.messaging.transport import NAMESPACE, NOVA_API_VERSION, ContextSerializer
 from scheduler_daemon.messaging.wire_errors import to_wire
 from scheduler_daemon.model.context import Context
-from scheduler_daemon.model.errors import InvalidRequest, SchedulerError
+from scheduler_daemon.model.errors import InvalidRequest, SchedulerError, as_scheduler_error
 from scheduler_daemon.model.fields import MAX_INSTANCES, Name, Uuid
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import ReplyTo, RequestSpec, SelectCall
@@ -31,6 +31,7 @@ _Uuids = Annotated[list[Uuid], Meta(max_length=MAX_INSTANCES)]
 class Scheduler(Protocol):
     def select(self, context: Context, call: SelectCall) -> list[list[Selection]]: ...
     def note_malformed(self, context: Context, error: InvalidRequest) -> None: ...
+    def public_error(self, error: SchedulerError) -> SchedulerError: ...
     def claim(self, context: Context, spec: RequestSpec, instance_uuid: str, node_uuid: str) -> bool: ...
     def release(self, instance_uuids: list[str]) -> None: ...
     def note_instances_changed(self, host: str) -> None: ...
@@ -79,9 +80,12 @@ class NovaEndpoint:
                         answer = self._answerer(context, args)
                     call = wire_requests.parse_select_call(args)
                 reply = reply_data(self._scheduler.select(context, call), as_objects=call.return_objects)
-            except SchedulerError as error:
-                answer("scheduling_failed", reason=str(error))
-                raise
+            except Exception as error:
+                if not isinstance(error, SchedulerError):
+                    LOG.exception("Unexpected failure")
+                public = self._scheduler.public_error(as_scheduler_error(error))
+                answer("scheduling_failed", reason=str(public))
+                raise public from None
             answer("destinations_selected", selections=reply)
             return reply
 
@@ -158,7 +162,7 @@ class ClaimsEndpoint:
             instance, node = (
                 parse_argument(args, name, Uuid).lower() for name in ("instance_uuid", "node_uuid")
             )
-            return self._scheduler.claim(context, wire_requests.parse_spec(args), instance, node)
+            return self._scheduler.claim(context, wire_requests.parse_spec_argument(args), instance, node)
 
     def release(self, wire_context: dict[str, Any], /, **args: Any) -> None:
         with _serving(wire_context):

@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.messaging import transport
+from scheduler_daemon.messaging.copies import CopyReader
 from scheduler_daemon.messaging.hooks import poll_often
+from scheduler_daemon.messaging.queues import notification_queues
 
 
 class Notification(Struct, frozen=True):
@@ -19,6 +21,12 @@ class Notification(Struct, frozen=True):
     request_id: str | None
     timestamp: str
     payload: Any
+
+
+def _unpacked(message: dict[str, Any]) -> Notification:
+    keys = ("event_type", "priority", "publisher_id", "_context_request_id", "timestamp", "payload")
+    values: list[Any] = [message.get(key) for key in keys]
+    return Notification(*values)
 
 
 class _Endpoint:
@@ -48,21 +56,23 @@ class NotificationListener:
     """Calls `receive` for each notification on the configured topics, from one thread of its own.
 
     Listeners without a `pool` share the topics' queues, so each message reaches one of them. A pool gets
-    copies in a queue of that name, which goes on filling when nobody listens.
+    copies in a queue of that name, which goes on filling when nobody listens. With `copies`, it gets copies
+    for as long as it listens, and leaves nothing behind.
     """
 
     def __init__(
-        self, config: Config, receive: Callable[[Notification], object], *, pool: str | None = None
+        self,
+        config: Config,
+        receive: Callable[[Notification], object],
+        *,
+        pool: str | None = None,
+        copies: bool = False,
     ) -> None:
         transport.check_broker(config, for_notifications=True)
-        options = config.settings.notifications
-        topics = (
-            []
-            if options.notification_format == "versioned"
-            else config.oslo.oslo_messaging_notifications.topics
-        )
-        if options.notification_format != "unversioned":
-            topics = [*topics, *options.versioned_notifications_topics]
+        self._copies = CopyReader(config, lambda message: receive(_unpacked(message))) if copies else None
+        if self._copies:
+            return
+        topics = dict.fromkeys(name.rpartition(".")[0] for name in notification_queues(config))
         targets = [oslo_messaging.Target(topic=topic) for topic in topics]
         self._transport = transport.notification_transport(config)
         self._server = oslo_messaging.get_notification_listener(
@@ -78,7 +88,7 @@ class NotificationListener:
             self._transport.cleanup()
 
         with suppress(TimeoutError):
-            transport.within(10, stop)
+            transport.within(10, self._copies.close if self._copies else stop)
 
     def __enter__(self) -> Self:
         return self

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -15,7 +16,8 @@ from scheduler_daemon.conf.config import Config
 from scheduler_daemon.formats import payloads
 from scheduler_daemon.formats.nova_objects import wrap
 from scheduler_daemon.messaging.batches import BatchingTransport
-from scheduler_daemon.messaging.transport import ContextSerializer, notification_transport
+from scheduler_daemon.messaging.queues import abandoned_queues
+from scheduler_daemon.messaging.transport import ContextSerializer, notification_transport, within
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.request import RequestSpec
 from scheduler_daemon.model.selection import Selection
@@ -26,6 +28,7 @@ LOG = logging.getLogger(__name__)
 # Events wait for others while more keep coming, since a batch costs far less for each.
 _GATHER_SECONDS, _MOST_GATHERINGS = 0.04, 6
 _LARGEST_BATCH = 100
+_LOOK_SECONDS = 5
 _SECONDS_BETWEEN_WARNINGS = 60
 
 
@@ -56,6 +59,7 @@ class Notifications:
         self._next_warning = 0.0
         self._count_lock = threading.Lock()
         self._transport = BatchingTransport(notification_transport(config), self._drop)
+        self._config, self._next_look = config, 0.0
         self._publishers = publishers(config, self._transport)
         self._room = config.settings.notifications.max_backlog
         self._waiting: deque[Event | Shortage] = deque()
@@ -98,12 +102,21 @@ class Notifications:
             self._gather()
             self._has_work.clear()
             while self._waiting:
+                self._look_at_queues()
                 for _ in range(min(len(self._waiting), _LARGEST_BATCH)):
                     try:
                         self._publish(self._waiting.popleft())
                     except Exception as error:
                         self._drop(1, f"{type(error).__name__}: {error}")
                 self._transport.flush()
+
+    def _look_at_queues(self) -> None:
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _LOOK_SECONDS
+            with suppress(Exception):  # the broker is away, or is no RabbitMQ; the last look stands
+                self._transport.abandoned = within(
+                    _LOOK_SECONDS, partial(abandoned_queues, self._config, self._transport)
+                )
 
     def _gather(self) -> None:
         for _ in range(_MOST_GATHERINGS):

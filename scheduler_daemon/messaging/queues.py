@@ -15,13 +15,27 @@ class QueueState(NamedTuple):
     consumers: int
 
 
+def notification_queues(config: Config) -> list[str]:
+    """Return the queues of the topics in use. Each has the name of the routing key that fills it."""
+    options = config.settings.notifications
+    topics = (
+        [] if options.notification_format == "versioned" else config.oslo.oslo_messaging_notifications.topics
+    )
+    if options.notification_format != "unversioned":
+        topics = [*topics, *options.versioned_notifications_topics]
+    return [f"{topic}.{priority}" for topic in topics for priority in ("info", "warn", "error")]
+
+
+def abandoned_queues(config: Config, link: object) -> set[str]:
+    """Return the notification queues that have no consumer and have reached `max_unread`."""
+    most = config.settings.notifications.max_unread
+    states = _states(link, notification_queues(config))
+    return {name for name, state in states.items() if state.messages >= most and not state.consumers}
+
+
 def broker_state(config: Config, seconds: float) -> tuple[dict[str, QueueState], bool]:
     """The queues of requests and notifications, as far as they exist; and whether it blocks publishers."""
-    topics = [
-        *config.oslo.oslo_messaging_notifications.topics,
-        *config.settings.notifications.versioned_notifications_topics,
-    ]
-    notifications = [f"{topic}.{priority}" for topic in topics for priority in ("info", "warn", "error")]
+    notifications = notification_queues(config)
     requests_link, notifications_link = (
         transport.rpc_transport(config),
         transport.notification_transport(config),

@@ -55,3 +55,10 @@ class SchedulerUnavailable(SchedulerError):
     """Redis, the broker or the daemon cannot serve now. Try again."""
 
     exit_status = 3
+
+
+def as_scheduler_error(error: Exception) -> SchedulerError:
+    """Return the error itself, or one that names only its type, since its text may hold anything."""
+    if isinstance(error, SchedulerError):
+        return error
+    return SchedulerError(f"The scheduler failed with {type(error).__name__}; see its log")

@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta, json, to_builtins
 
 MAX_AMOUNT = 2**31 - 1  # Placement's limit; sums of these also stay exact in Lua
+MAX_NAME = 255  # characters
 MAX_INSTANCES = 10_000  # in one request, and on one node
 
 # A description is what an error says that the value should have been.
@@ -21,8 +22,8 @@ InstanceCount = Annotated[
 ]
 Ratio = Annotated[float, Meta(gt=0, le=10_000, description="a number above 0, up to 10000")]
 Reading = Annotated[float, Meta(ge=-1e30, le=1e30, description="a finite number within ±1e30")]
-Name = Annotated[str, Meta(min_length=1, max_length=255, description="text of 1 to 255 characters")]
-Label = Annotated[str, Meta(max_length=255, description="text of up to 255 characters")]
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME, description="text of 1 to 255 characters")]
+Label = Annotated[str, Meta(max_length=MAX_NAME, description="text of up to 255 characters")]
 Symbol = Annotated[
     str, Meta(pattern=r"\A[A-Z0-9_]{1,255}\Z", description="a name made of capitals, digits and underscores")
 ]

@@ -13,6 +13,8 @@ INSTANCE_POOL = "instances"
 class NodeState(Struct, frozen=True, kw_only=True):
     """A node's totals and flags, which only the scripts write."""
 
+    host: str = ""
+    uuid: str = ""  # empty for a retired node, which has a state but no report
     shape: str = ""  # changes with the inventory, traits and capabilities
     up: bool = True
     agent: bool = False

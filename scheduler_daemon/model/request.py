@@ -17,8 +17,11 @@ from scheduler_daemon.model.fields import (
     Signed,
     Symbol,
     Uuid,
+    canonical_json,
+    derived_uuid,
     require_distinct,
 )
+from scheduler_daemon.model.image_properties import canonical_properties
 from scheduler_daemon.model.node import Instance
 
 GroupPolicy = Literal["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]
@@ -69,6 +72,10 @@ class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):
     min_ram: int | None = None
     min_disk: int | None = None
 
+    def __post_init__(self) -> None:
+        if self.properties:
+            force_setattr(self, "properties", canonical_properties(self.properties))
+
     def text_properties(self) -> dict[str, str]:
         """The properties as a node reports them for an instance of this image."""
         return {key: str(value) for key, value in self.properties.items()}
@@ -96,7 +103,7 @@ class HardPolicy(Struct, frozen=True, omit_defaults=True):
 
 
 class ServerGroup(Struct, frozen=True, kw_only=True):
-    """Its members are those listed here, and those claimed or reported under its `uuid`."""
+    """Its members are those listed here, and those claimed or reported under its UUID."""
 
     policy: GroupPolicy
     uuid: Uuid | None = None
@@ -217,11 +224,25 @@ class RequestSpec(Struct, frozen=True, kw_only=True):
 
     @property
     def group_uuid(self) -> str | None:
-        return self.instance_group.uuid if self.instance_group else None
+        """The group's UUID. A group that has only a name is known by that name within its project."""
+        if not (group := self.instance_group):
+            return None
+        if group.uuid or not group.name:
+            return group.uuid
+        return derived_uuid(
+            "group", canonical_json([group.project_id or self.project_id or "", group.name]).decode()
+        )
 
     @property
     def is_rebuild(self) -> bool:
         return self.scheduler_hints.get("_nova_check_type") == ["rebuild"]
+
+    @property
+    def names_its_host(self) -> bool:
+        destination = self.requested_destination
+        return bool(
+            self.force_hosts or self.force_nodes or (destination and (destination.host or destination.node))
+        )
 
     @property
     def skips_filters(self) -> bool:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from scheduler_daemon.model.fields import Label, Name
 from scheduler_daemon.model.node import Aggregate, Instance, Node
 from scheduler_daemon.model.request import HardPolicy
 
@@ -17,9 +18,20 @@ class NodeEntry(Struct, frozen=True):
     down: bool = False
     disabled_reason: str = ""
     last_failed_build: int = 0  # seconds since 1970; 0 if unknown
+    stated_false: frozenset[str] = frozenset()  # the flags that a load turns off; it leaves the others alone
+
+
+class RetiredNode(Struct, frozen=True, kw_only=True):
+    """A node that has been removed, and is disabled if an agent reports it again."""
+
+    node: Name
+    host: Name
+    reason: Label = ""
 
 
 class FleetSnapshot(Struct, frozen=True):
     nodes: list[NodeEntry] = []
     aggregates: list[Aggregate] = []
     groups: list[HardPolicy] = []
+    retired: list[RetiredNode] = []
+    is_dump: bool = False  # it was read from a store, and not written by hand

@@ -14,6 +14,7 @@ from scheduler_daemon.model.errors import InvalidInput
 
 MAX_FILE_BYTES = 1 << 30
 
+_MOST_NAMED = 10
 _BYTE_ORDER_MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -61,6 +62,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def first_few(items: list[str]) -> str:
+    more = len(items) - _MOST_NAMED
+    return printable(", ".join(items[:_MOST_NAMED])) + (f" and {more} more" if more > 0 else "")
 
 
 def mask_passwords(text: str) -> str:

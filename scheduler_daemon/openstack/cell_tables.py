@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from scheduler_daemon.formats.image_properties import with_current_names
 from scheduler_daemon.formats.nova_objects import DATA
+from scheduler_daemon.model.image_properties import canonical_properties
 from scheduler_daemon.openstack.databases import KEYS, Database, table
 
 # A `done` evacuation is not among them: it holds its source until that host comes back.
@@ -188,4 +188,8 @@ def _flavor_name(packed: str | None) -> str:
 
 
 def _properties(image: dict[str, str]) -> dict[str, str]:
-    return {key: value for key, value in with_current_names(image).items() if key.startswith(_IMAGE_PREFIXES)}
+    return {
+        key: str(value)
+        for key, value in canonical_properties(image).items()
+        if key.startswith(_IMAGE_PREFIXES)
+    }

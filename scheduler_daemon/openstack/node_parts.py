@@ -28,7 +28,7 @@ def numa_cells(packed: str | None) -> list[NumaCell]:
     return [
         NumaCell(
             id=cell["id"],
-            memory_mb=cell["memory"],
+            memory_mb=max(cell["memory"] - _reserved_mb(cell), 0),
             shared_cpus=format_cpus(cell.get("cpuset", ())),
             dedicated_cpus=format_cpus(cell.get("pcpuset", ())),
             siblings=[
@@ -45,6 +45,14 @@ def numa_cells(packed: str | None) -> list[NumaCell]:
         )
         for cell in _plain(packed).get("cells", ())
     ]
+
+
+def _reserved_mb(cell: dict[str, Any]) -> int:
+    """The pages that `reserved_huge_pages` keeps, of any size, are no instance's to use."""
+    kept = (
+        pages["size_kb"] * min(pages.get("reserved", 0), pages["total"]) for pages in cell.get("mempages", ())
+    )
+    return int(sum(kept) // 1024)
 
 
 def claimed_topologies(server: Server, node: str) -> list[dict[str, Any]] | None:

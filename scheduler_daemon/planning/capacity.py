@@ -75,7 +75,9 @@ class _Filler:
         self._random = np.random.default_rng(0)
         group = spec.instance_group
         self._hard_group = (
-            None if not group or group.policy.startswith("soft-") or spec.skips_filters else group
+            None
+            if not group or group.policy.startswith("soft-") or not policy.holds_group_policy(spec)
+            else group
         )
 
     def fill(self, progress: Callable[[int], object]) -> Room:

@@ -10,13 +10,12 @@ from scheduler_daemon.model import errors
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.history import RecordedDecision
 from scheduler_daemon.model.request import SelectCall
-from scheduler_daemon.model.text import printable
+from scheduler_daemon.model.text import first_few, printable
 from scheduler_daemon.monitoring.tally import Tally
 from scheduler_daemon.store.history import History
 
 LOG = logging.getLogger(__name__)
 
-_NAMED_IN_A_LOG_LINE = 10
 _LONGEST_RECORDED_REASON = 2000
 _RESULTS = {
     errors.NoValidHost: "no_valid_host",
@@ -113,8 +112,3 @@ class Journal:
 
 def _result_of(error: errors.SchedulerError | None) -> str:
     return next(name for kind, name in _RESULTS.items() if isinstance(error, kind)) if error else "placed"
-
-
-def first_few(items: list[str]) -> str:
-    more = len(items) - _NAMED_IN_A_LOG_LINE
-    return printable(", ".join(items[:_NAMED_IN_A_LOG_LINE])) + (f" and {more} more" if more > 0 else "")

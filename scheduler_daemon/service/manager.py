@@ -1,8 +1,6 @@
 """What a worker does with each request: place it, log it, and tell the listeners."""
 
 import logging
-import threading
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -17,16 +15,18 @@ from scheduler_daemon.model.errors import (
     NoValidHost,
     PluginError,
     SchedulerError,
-    SchedulerUnavailable,
     UnsupportedRequest,
+    as_scheduler_error,
 )
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import RequestSpec, SelectCall
 from scheduler_daemon.model.selection import Selection
+from scheduler_daemon.model.text import first_few
+from scheduler_daemon.service.aggregate_casts import AggregateCasts
 from scheduler_daemon.service.claimer import Claimer
-from scheduler_daemon.service.journal import Entry, Journal, first_few
+from scheduler_daemon.service.journal import Entry, Journal
 from scheduler_daemon.service.write_through import WriteThrough
-from scheduler_daemon.store import aggregates, claims
+from scheduler_daemon.store import claims
 from scheduler_daemon.store.connection import Store
 
 LOG = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ class Manager:
         notifications: Notifications,
         journal: Journal,
         write_through: WriteThrough | None,
+        casts: AggregateCasts | None,
     ) -> None:
         self._write_through = write_through
         self._store = store
@@ -48,8 +49,7 @@ class Manager:
         self._claimer = claimer
         self._notifications = notifications
         self._journal = journal
-        self._aggregate_changes: deque[Callable[[], None]] = deque()
-        self._aggregates_lock = threading.Lock()
+        self._casts = casts
 
     def select(self, context: Context, call: SelectCall) -> list[list[Selection]]:
         start: Event | None = None
@@ -68,8 +68,7 @@ class Manager:
             self._notifications.send(
                 announce()._replace(phase="error", reason=str(error), rejections=entry.rejections)
             )
-            explains = self._current_policy().settings.scheduler.explain_failures
-            raise NoValidHost(GENERIC_FAILURE) if isinstance(error, NoValidHost) and not explains else error
+            raise error
         selections = entry.decision.selections
         self._notifications.send(
             announce()._replace(phase="end", selections=selections, duration_ms=entry.duration_ms)
@@ -101,33 +100,20 @@ class Manager:
     def change_aggregates(self, changed: list[Aggregate], cast_id: str | None, *, delete: bool) -> None:
         if self._write_through:
             self._write_through.prompt("aggregates")  # there the sync is their one writer
-            return
-        change = aggregates.delete_aggregates if delete else aggregates.put_novas_aggregates
-        self._aggregate_changes.append(partial(change, self._store, changed, cast_id))
-        try:
-            self._write_aggregate_changes()
-        except SchedulerUnavailable as error:
-            LOG.warning("A change of aggregates waits for Redis: %s", error)
+        elif self._casts:
+            self._casts.add(changed, cast_id, delete=delete)
 
     def note_instances_changed(self, host: str) -> None:
         if self._write_through:
             self._write_through.prompt(f"host:{host}")
 
-    def keep_up(self) -> None:
-        self._write_aggregate_changes()
-        self._claimer.keep_up()
-
-    def _write_aggregate_changes(self) -> None:
-        """Nobody sends a cast twice, so one that Redis missed is kept, and goes before any decision."""
-        if self._aggregate_changes:
-            if not self._aggregates_lock.acquire(timeout=1):
-                raise SchedulerUnavailable("Redis has not yet taken a change of aggregates")
-            try:
-                while self._aggregate_changes:
-                    self._aggregate_changes[0]()
-                    self._aggregate_changes.popleft()
-            finally:
-                self._aggregates_lock.release()
+    def public_error(self, error: SchedulerError) -> SchedulerError:
+        """Return what the caller of `select_destinations` is told. The log has the real kind and cause."""
+        explains = self._current_policy().settings.scheduler.explain_failures
+        if isinstance(error, NoValidHost):
+            return error if explains else NoValidHost(GENERIC_FAILURE)
+        # Nova's conductor cleans up only after NoValidHost, and shows its text to the instance's owner.
+        return NoValidHost(GENERIC_FAILURE) if self._write_through else error
 
     def _place(
         self,
@@ -138,7 +124,8 @@ class Manager:
     ) -> Entry:
         entry = Entry(context, call, self._current_policy().version)
         try:
-            self._write_aggregate_changes()
+            if self._casts:
+                self._casts.catch_up()
             claim = partial(self._claimer.place, context, call, node_uuid, on_current)
             entry.close(self._write_through.place(context, call, claim) if self._write_through else claim())
         except SchedulerError as error:
@@ -147,7 +134,7 @@ class Manager:
             entry.close(error)
         except Exception as error:
             LOG.exception("Unexpected failure")
-            entry.close(SchedulerError(f"The scheduler failed with {type(error).__name__}; see its log"))
+            entry.close(as_scheduler_error(error))
         return entry
 
     def _zone_aggregates(self, spec: RequestSpec) -> list[str]:

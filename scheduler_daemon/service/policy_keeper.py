@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.conf.policy_file import is_missing, laid_over, read_policy_file
-from scheduler_daemon.engine.configured_policy import missing_file_warning
+from scheduler_daemon.conf.policy_file import laid_over, read_policy_file
+from scheduler_daemon.engine.configured_policy import checked_policy
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.formats.documents import Document
 from scheduler_daemon.model.errors import InvalidInput
@@ -18,6 +18,7 @@ from scheduler_daemon.planning.watched_flavors import watched_flavors
 LOG = logging.getLogger(__name__)
 
 _COMPARED_BYTES = 2**20
+_LONGEST_ERROR = 1000
 
 
 class PolicyKeeper:
@@ -32,8 +33,14 @@ class PolicyKeeper:
         self._file_seen = _stamp(config)
         self._policy, self._document = _load(config)
         self._lock = threading.Lock()
-        self.error = ""
+        self._errors: dict[
+            str, str
+        ] = {}  # why the config, or the policy file, that is on disk is not in force
         self.on_error: Callable[[], object] = bool
+
+    @property
+    def error(self) -> str:
+        return "; ".join(self._errors.copy().values())
 
     def current(self) -> Policy:
         return self._policy
@@ -56,8 +63,9 @@ class PolicyKeeper:
                 document = read_policy_file(settings.scheduler.json_config_location)
                 policy = Policy(laid_over(settings, document))
             except Exception as error:
-                self._keep_last_good(error)
+                self._keep_last_good("policy file", error)
                 return
+            self._errors.pop("policy file", None)
             for warning in policy.warnings:
                 if warning not in self._policy.warnings:
                     LOG.warning("%s", printable(warning))
@@ -68,22 +76,21 @@ class PolicyKeeper:
         with self._lock:
             try:
                 config = self._latest.reread()
-                if bool(config.settings.placement.auth_type) != bool(
-                    self.config.settings.placement.auth_type
-                ):
+                if config.settings.in_nova_cloud != self.config.settings.in_nova_cloud:
                     raise InvalidInput("[placement] auth_type can be set or unset only with a restart")
             except Exception as error:
-                self._keep_last_good(error)
+                self._keep_last_good("config", error)
                 return
             stamp = _stamp(config)
             try:
                 config.make_global()
                 policy, document = self._load_again(config)
             except Exception as error:
-                self._keep_last_good(error)
+                self._keep_last_good("config", error)
                 self._latest.make_global()
                 return
             self._latest, self._file_seen = config, stamp
+            self._errors.pop("config", None)
             self._put_in_force(policy, document)
 
     def renew_lock(self) -> None:
@@ -92,22 +99,25 @@ class PolicyKeeper:
 
     def _load_again(self, config: Config) -> tuple[Policy, Document | None]:
         """A policy file that is broken or gone neither holds up the config nor loses its last good text."""
-        path = _policy_path(config)
-        if not path or path != _policy_path(self._latest):
-            return _load(config)
         try:
-            return _load(config, file_required=self._document is not None)
+            loaded = _load(config)
         except InvalidInput as error:
-            policy = Policy(laid_over(config.settings, self._document))
+            if not self._document or _policy_path(config) != _policy_path(self._latest):
+                raise
+            policy = checked_policy(config, laid_over(config.settings, self._document))
+            self._errors["policy file"] = str(error)[:_LONGEST_ERROR]
             self.on_error()
             LOG.error("Keeping the last good policy file: %s", printable(str(error)))
             return policy, self._document
+        self._errors.pop("policy file", None)
+        return loaded
 
     def _put_in_force(self, policy: Policy, document: Document | None) -> None:
         self._policy, self._document = policy, document
         LOG.info("Policy %s is in force", policy.version)
 
-    def _keep_last_good(self, error: Exception) -> None:
+    def _keep_last_good(self, source: str, error: Exception) -> None:
+        self._errors[source] = str(error)[:_LONGEST_ERROR]
         self.on_error()
         unforeseen = not isinstance(error, InvalidInput)
         LOG.error("Keeping policy %s: %s", self._policy.version, printable(str(error)), exc_info=unforeseen)
@@ -117,13 +127,9 @@ def _policy_path(config: Config) -> str:
     return config.settings.scheduler.json_config_location
 
 
-def _load(config: Config, *, file_required: bool = False) -> tuple[Policy, Document | None]:
-    path = _policy_path(config)
-    document = read_policy_file(path) if path and (file_required or not is_missing(path)) else None
-    policy = Policy(laid_over(config.settings, document))
-    if path and document is None:
-        policy.warnings.append(missing_file_warning(path))
-    return policy, document
+def _load(config: Config) -> tuple[Policy, Document | None]:
+    document = read_policy_file(path) if (path := _policy_path(config)) else None
+    return checked_policy(config, laid_over(config.settings, document)), document
 
 
 def _stamp(config: Config) -> tuple[object, ...] | None:

@@ -12,7 +12,7 @@ from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
 from scheduler_daemon.openstack.placement import Placement
 from scheduler_daemon.planning.watched_flavors import watched_flavors
 from scheduler_daemon.store.connection import Store
-from scheduler_daemon.store.health import store_warnings
+from scheduler_daemon.store.health import eviction_problem, store_warnings
 
 
 class Review(NamedTuple):
@@ -31,9 +31,10 @@ def review_config(files: list[str], dirs: list[str]) -> Review:
     config.make_global()
     policy = None
     try:
-        policy = load_policy(config.settings)
+        policy = load_policy(config)
     except InvalidInput as error:
         errors += error.problems if isinstance(error, InvalidPolicy) else [str(error)]
+        errors += [each for each in config.mistakes() if each not in errors]
     settings = config.settings
     for check in (
         lambda: Store(settings),
@@ -53,6 +54,8 @@ def check_servers(config: Config) -> list[str]:
     """Raise unless Redis and the broker can be used. Returns warnings about how Redis is set up."""
     with closing(Store(config.settings)) as store:
         store.run("catch_up", read_only=True)  # refuses a format that is too new
+        if problem := eviction_problem(store):
+            raise InvalidInput(problem)
         warnings = store_warnings(store)
     check_broker(config)
     if config.oslo.oslo_messaging_notifications.transport_url:

@@ -22,7 +22,12 @@ class _WorkerProcess(cotyledon.Service):
     name = "scheduler"
 
     def __init__(
-        self, worker_id: Any, keeper: PolicyKeeper, tallies: list[Tally], monitoring: MonitoringServer | None
+        self,
+        worker_id: Any,
+        keeper: PolicyKeeper,
+        tallies: list[Tally],
+        monitoring: MonitoringServer | None,
+        reloads: "_Reloads",
     ) -> None:
         super().__init__(worker_id)
         if monitoring:
@@ -30,23 +35,53 @@ class _WorkerProcess(cotyledon.Service):
         keeper.renew_lock()
         tallies[worker_id].take_over()
         tallies[worker_id].set("consuming", False)
-        self._worker = Worker(keeper, tallies[worker_id])
+        self._worker, self._reloads, self._signalled = (
+            Worker(keeper, tallies[worker_id]),
+            reloads,
+            threading.Event(),
+        )
 
     def run(self) -> None:
+        threading.Thread(target=self._reload_when_asked, name="reloads", daemon=True).start()
         self._worker.start()
 
     def terminate(self) -> None:
         self._worker.stop()
 
     def reload(self) -> None:
-        self._worker.reload()
+        self._signalled.set()  # cotyledon drops a SIGHUP that comes while this method runs
+
+    def _reload_when_asked(self) -> None:
+        while True:
+            if self._signalled.wait(TICK_SECONDS) or self._reloads.is_behind:
+                self._signalled.clear()
+                self._reloads.catch_up()
+                self._worker.reload()
+
+
+class _Reloads:
+    """Counts reloads in shared memory, so that a worker which misses the signal still follows."""
+
+    def __init__(self) -> None:
+        self._count, self._followed = multiprocessing.RawValue("q"), 0
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._count.value != self._followed)
+
+    def add(self) -> None:
+        self._count.value += 1
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        self._followed = self._count.value
 
 
 class Supervisor:
     def __init__(self, keeper: PolicyKeeper) -> None:
         self._keeper = keeper
         self._systemd = Systemd()
-        self._is_ready = False
+        self._is_ready, self._reloads = False, _Reloads()
         settings = keeper.config.settings
         self._tallies = [Tally() for _ in range(settings.scheduler.workers or len(os.sched_getaffinity(0)))]
         bind = settings.monitoring.bind
@@ -55,7 +90,11 @@ class Supervisor:
     def run(self) -> None:
         """Serve until SIGTERM, which ends the process."""
         manager = cotyledon.ServiceManager(mp_context=multiprocessing.get_context("fork"))
-        manager.add(_WorkerProcess, len(self._tallies), args=(self._keeper, self._tallies, self._monitoring))
+        manager.add(
+            _WorkerProcess,
+            len(self._tallies),
+            args=(self._keeper, self._tallies, self._monitoring, self._reloads),
+        )
         manager.register_hooks(on_terminate=lambda: self._systemd.tell("STOPPING=1"), on_reload=self._reload)
         threading.Thread(target=self._watch, name="watch", daemon=True).start()
         manager.run()
@@ -64,6 +103,7 @@ class Supervisor:
         """Workers reload by themselves; this copy is what a replacement starts from."""
         self._systemd.tell("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
         self._keeper.reload_config()
+        self._reloads.add()
         for warning in self._keeper.warnings():
             LOG.warning("%s", warning)
         if self._is_ready:

@@ -17,6 +17,7 @@ from scheduler_daemon.messaging import transport
 from scheduler_daemon.messaging.endpoints import ClaimsEndpoint, NovaEndpoint
 from scheduler_daemon.messaging.hooks import PacedServer
 from scheduler_daemon.messaging.notifications import Notifications
+from scheduler_daemon.messaging.parked_casts import ParkedCasts
 from scheduler_daemon.model.errors import SchedulerError
 from scheduler_daemon.model.history import WorkerStatus
 from scheduler_daemon.model.text import printable
@@ -24,6 +25,7 @@ from scheduler_daemon.monitoring.health import StoreState
 from scheduler_daemon.monitoring.server import MonitoringServer
 from scheduler_daemon.monitoring.tally import Tally
 from scheduler_daemon.openstack.placement import Placement
+from scheduler_daemon.service.aggregate_casts import AggregateCasts
 from scheduler_daemon.service.capacity_watch import CapacityWatch
 from scheduler_daemon.service.claimer import Claimer
 from scheduler_daemon.service.gauges import Gauges
@@ -31,6 +33,7 @@ from scheduler_daemon.service.journal import Journal
 from scheduler_daemon.service.manager import Manager
 from scheduler_daemon.service.policy_keeper import PolicyKeeper
 from scheduler_daemon.service.preflight import check_servers
+from scheduler_daemon.service.unsaved_changes import UnsavedChanges
 from scheduler_daemon.service.write_through import WriteThrough
 from scheduler_daemon.store.connection import Store
 from scheduler_daemon.store.feed import LOST, StoreOnHold
@@ -46,6 +49,7 @@ _FLUSH_SECONDS = 10
 class Worker:
     def __init__(self, keeper: PolicyKeeper, tally: Tally) -> None:
         config = keeper.config
+        self._transport = transport.rpc_transport(config)
         self._keeper, self._tally = keeper, tally
         keeper.on_error = partial(tally.add, "policy_errors")
         self._host = config.settings.general.host
@@ -56,12 +60,18 @@ class Worker:
         self._claimer = Claimer(self._store, keeper.current, tally)
         self._gauges = Gauges(self._claimer, keeper.current, tally)
         journal = Journal(self._name, tally, self._history)
-        in_nova = config.settings.placement.auth_type
+        in_nova = config.settings.in_nova_cloud
         write_through = WriteThrough(Placement(config), self._store, tally) if in_nova else None
+        self._casts = None if in_nova else AggregateCasts(self._store, ParkedCasts(config, self._transport))
         self._manager = Manager(
-            self._store, keeper.current, self._claimer, self._notifications, journal, write_through
+            self._store,
+            keeper.current,
+            self._claimer,
+            self._notifications,
+            journal,
+            write_through,
+            self._casts,
         )
-        self._transport = transport.rpc_transport(config)
         self._server = oslo_messaging.get_rpc_server(
             self._transport,
             oslo_messaging.Target(topic=transport.TOPIC, server=self._host),
@@ -79,6 +89,9 @@ class Worker:
         }
         if write_through:
             chores[write_through.settle_doubts] = 2 * TICK_SECONDS
+        if self._casts:
+            chores[self._casts.catch_up] = TICK_SECONDS
+            chores[UnsavedChanges(self._store).settle] = TICK_SECONDS
         if flavors := keeper.watched_flavors:
             watch = CapacityWatch(
                 flavors, self._store, self._claimer, keeper.current, self._notifications, tally
@@ -92,6 +105,9 @@ class Worker:
     def start(self) -> None:
         """Load the fleet, and return once requests are being consumed. It waits for a broker that is away."""
         self._keep_up()
+        if self._casts:
+            with suppress(SchedulerError):
+                self._casts.catch_up()
         for timer in self._timers:
             timer.start()
         self._server.start()
@@ -126,11 +142,13 @@ class Worker:
     def _keep_up(self) -> None:
         trouble, state = None, StoreState.REACHED
         try:
-            self._manager.keep_up()
+            self._claimer.keep_up()
         except StoreOnHold as error:
             trouble, state = str(error), StoreState.LOST_DATA if str(error) == LOST else state
         except SchedulerError as error:
             trouble, state = str(error), StoreState.AWAY
+            if self._casts:
+                self._casts.note_outage()
         if trouble != self._trouble:
             LOG.log(logging.WARNING if trouble else logging.INFO, "%s", trouble or "The store is in service")
         self._trouble = trouble

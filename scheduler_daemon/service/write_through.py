@@ -6,6 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
+
+import tenacity
 
 from scheduler_daemon.engine.decision import Decision
 from scheduler_daemon.model.context import Context
@@ -25,6 +28,10 @@ LOG = logging.getLogger(__name__)
 # A Placement that was stuck works off its backlog within moments of answering again. Watching for longer
 # could take an allocation that Nova has since made for ours.
 _WATCH_SECONDS = 15
+_REFRESH_SECONDS = 5
+_RETRY_SECONDS = 0.2
+
+T = TypeVar("T")
 
 
 class WriteThrough:
@@ -41,11 +48,11 @@ class WriteThrough:
         refusals, is_fresh = Counter[str](), False
         while time.monotonic() < deadline:
             # A node that refuses several instances may have room for fewer, once it has been read again.
-            decision = claim(
-                [node for node, count in refusals.items() if count > 1 or len(call.instances) == 1]
-            )
+            refused = [node for node, count in refusals.items() if count > 1 or len(call.instances) == 1]
+            decision = _patiently(deadline, partial(claim, refused))
             if decision.failure and not is_fresh:
-                prompts.await_refresh(self._store)  # Placement tells nobody of room that is freed
+                # Placement tells nobody of room that is freed.
+                _patiently(deadline, partial(prompts.await_refresh, self._store, deadline))
                 is_fresh = True
             elif not (decision.plan and owner) or not (refusing := self._write(owner, call, decision)):
                 return decision
@@ -54,7 +61,7 @@ class WriteThrough:
                 self._tally.add("claim_conflicts")
                 if len(call.instances) > 1:
                     with suppress(SchedulerUnavailable):
-                        prompts.await_refresh(self._store)
+                        prompts.await_refresh(self._store, min(deadline, time.monotonic() + _REFRESH_SECONDS))
         raise SchedulerBusy("Placement refused every host that this request chose in time")
 
     def _write(self, owner: allocations.Owner, call: SelectCall, decision: Decision) -> set[str]:
@@ -107,6 +114,16 @@ class WriteThrough:
                 prompts.prompt(self._store, {f"node:{write.node}" for write in writes})
             elif time.monotonic() - self._answering_since.setdefault(uuid, time.monotonic()) > _WATCH_SECONDS:
                 prompts.take_doubts(self._store, [uuid])
+
+
+def _patiently(deadline: float, step: Callable[[], T]) -> T:
+    """Wait out a Redis that is away or refilling, since Nova does not ask again after a failure."""
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(SchedulerUnavailable),
+        stop=tenacity.stop_before_delay(deadline - time.monotonic()),
+        wait=tenacity.wait_fixed(_RETRY_SECONDS),
+        reraise=True,
+    )(step)
 
 
 def _owner_of(call: SelectCall, context: Context) -> allocations.Owner:

@@ -20,8 +20,9 @@ from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.topology import SMALL_PAGE_KB
 from scheduler_daemon.store.connection import Store
 from scheduler_daemon.store.feed import LOST
+from scheduler_daemon.store.loss import has_lost_data
 from scheduler_daemon.store.mirror import decode_claim, decode_state
-from scheduler_daemon.store.snapshots import has_lost_data, read_tables, snapshot_of
+from scheduler_daemon.store.snapshots import read_tables, snapshot_of
 
 _SECOND_LOOK_SECONDS = 1.0  # workers sweep twice in this time
 _BATCH = 200
@@ -275,7 +276,7 @@ class _Reading:
             if len(zones := membership.whole_values("availability_zone") - {""}) > 1:
                 yield Finding("two_zones", host, f"is in the zones {', '.join(sorted(zones))}")
         for aggregate in self._snapshot.aggregates:
-            for member in set(aggregate.hosts) - hosts:
+            for member in set(map(self._table.host_of, aggregate.hosts)) - hosts:
                 near = likely.get(member.lower()) or likely.get(member.lower().partition(".")[0])
                 detail = f"the aggregate lists {member}, which matches no host" + (
                     f"; did you mean {near}?" if near else ""

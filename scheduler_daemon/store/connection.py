@@ -24,7 +24,12 @@ from scheduler_daemon.store.client import address_of, new_client
 
 FORMAT = 1  # as in common.lua
 
-_NEEDS_NODES = {"register", "report", "heartbeat", "load", "host", "repair", "sync"}
+# What stands between ledger.lua and each script that needs more.
+_INCLUDES = {
+    "aggregates": ["aggregate_writes"],
+    **{script: ["nodes"] for script in ("register", "report", "heartbeat", "repair", "sync")},
+    **{script: ["nodes", "aggregate_writes", "changes"] for script in ("commit_change", "continue_change")},
+}
 
 
 class Identity(msgspec.Struct):
@@ -33,6 +38,7 @@ class Identity(msgspec.Struct):
     id: str
     mark: str
     revision: float
+    fingerprint: str
     agents: bool
     aggregates: bool
 
@@ -150,6 +156,21 @@ class Store:
             with suppress(redis.RedisError):
                 pool.get_master_address()  # type: ignore[no-untyped-call]
 
+    def get(self, name: str, field: str) -> str:
+        """Return one field of a hash, or empty text if it is absent."""
+        with self.reaching():
+            value: Any = self.redis.hget(self.key(name), field)
+        return bytes(value or b"").decode()
+
+    def get_many(self, name: str, fields: Sequence[str]) -> dict[str, bytes]:
+        """Return those of the fields that a hash has."""
+        found = {}
+        with self.reaching():
+            for start in range(0, len(fields), 1000):
+                values: Any = self.redis.hmget(self.key(name), page := fields[start : start + 1000])
+                found.update({field: value for field, value in zip(page, values, strict=True) if value})
+        return found
+
     def scan(self, name: str) -> dict[str, bytes]:
         """One of the hashes, read in pages."""
         with self.reaching():
@@ -187,7 +208,7 @@ def _digest(script: str) -> str:
 
 @cache
 def _source(script: str) -> str:
-    parts = ["common", "ledger", *(["nodes"] if script in _NEEDS_NODES else []), script]
+    parts = ["common", "ledger", *_INCLUDES.get(script, ()), script]
     parts = [script] if script == "pulse" else parts
     folder = resources.files(__package__) / "lua"
     return "\n".join((folder / f"{part}.lua").read_text(encoding="utf-8") for part in parts)

@@ -16,12 +16,13 @@ TABLES = ("versions", "aggregates", "nodes", "instances", "states", "claims")
 _SCAN_PAGE = 1000
 _MOST_RELOADS = 4
 LOST = (
-    "Redis has lost data that only an operator can put back, such as aggregates. Restore it with"
-    " `schedctl fleet load`, or go on without it with `schedctl fleet resume`"
+    "Redis has lost data that only an operator can put back, such as aggregates. Restore all of it with"
+    " `schedctl fleet load`, or go on with what the store holds now with `schedctl fleet resume`"
 )
 _HOLDS = {
     b"lost": LOST,
     b"refilling": "The store is new or has lost its data, and agents have not yet had time to report",
+    b"restarted": "Redis has restarted, and agents have not yet confirmed the reports that it holds",
 }
 
 
@@ -74,6 +75,7 @@ class FeedReader(Generic[C]):
         self.silence_is_doubtful = False  # nodes may be down only because Redis was away
         self.hold: str | None = None  # why nothing may be scheduled now
         self.overdue = Overdue()  # for a read-only reader, as of the same moment as its copy
+        self.is_in_a_change = False  # likewise: whether an operator's change has landed only in part
         self._store, self._new_copy, self._read_only = store, new_copy, read_only
         self._seen_id: str | None = None
         self._seen_token: str | None = None
@@ -105,7 +107,8 @@ class FeedReader(Generic[C]):
                 if self.hold and not self._read_only:
                     raise StoreOnHold(self.hold)
                 if self._read_only:
-                    self.overdue = Overdue(*(frozenset(map(bytes.decode, names)) for names in reply[1]))
+                    *overdue, self.is_in_a_change = reply[1]
+                    self.overdue = Overdue(*(frozenset(map(bytes.decode, names)) for names in overdue))
                 return _whereabouts(*reply[2:])
         raise SchedulerUnavailable(
             "The fleet changes faster than it can be loaded; raise [store] feed_length"

@@ -1,4 +1,6 @@
-"""What an operator should know about the store and about the agents that write to it."""
+"""What an operator should know about Redis and about the agents that write to it."""
+
+from typing import Any
 
 import msgspec
 import redis
@@ -17,23 +19,33 @@ def store_problems(store: Store) -> list[str]:
         for problem in msgspec.json.decode(packed, type=list[str])
     ]
     if (more := len(reported) - _MOST_LISTED) > 0:
-        return [*reported[:_MOST_LISTED], f"Agents report {more} more problems"]
-    return reported
+        reported[_MOST_LISTED:] = [f"Agents report {more} more problems"]
+    return [*filter(None, [eviction_problem(store), store.get("meta", "save_error")]), *reported]
+
+
+def eviction_problem(store: Store) -> str | None:
+    info = _info(store) or {}
+    if info.get("maxmemory") and (policy := info["maxmemory_policy"]).startswith("allkeys"):
+        return f"Redis's maxmemory-policy is {policy}, so it may drop aggregates; set it to noeviction"
+    return None
 
 
 def store_warnings(store: Store) -> list[str]:
     if is_in_memory(store.settings.store):
         return []
-    with store.reaching():
-        try:
-            info = store.redis.info()
-        except redis.ResponseError:
-            return ["Redis does not allow INFO, so its eviction policy and persistence were not checked"]
+    if (info := _info(store)) is None:
+        return ["Redis does not allow INFO, so its eviction policy and its restarts cannot be checked"]
     warnings = []
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
-        warnings.append(f"Redis's maxmemory-policy is {policy}, so it may evict claims; set it to noeviction")
+        warnings.append(f"Redis's maxmemory-policy is {policy}; set it to noeviction")
     if not info.get("aof_enabled"):
-        warnings.append(
-            "Redis's persistence (appendonly) is off, so a crash loses claims and aggregates; turn it on"
-        )
+        warnings.append("Redis's appendonly is off, so a crash loses pending claims; turn it on")
     return warnings
+
+
+def _info(store: Store) -> Any:
+    with store.reaching():
+        try:
+            return store.redis.info()
+        except redis.ResponseError:
+            return None

@@ -9,7 +9,6 @@ import msgspec
 from scheduler_daemon.model.errors import SchedulerUnavailable
 from scheduler_daemon.store.connection import Store
 
-_REFRESH_SECONDS = 5
 _POLL_SECONDS = 0.02
 # With no worker watching, another scheduler may have made a like allocation, which would pass for ours.
 _UNWATCHED_SECONDS = 60
@@ -30,12 +29,11 @@ def prompt(store: Store, subjects: Iterable[str], written: Mapping[str, str] | N
     store.run("prompt", subjects=list(subjects), written=claims)
 
 
-def await_refresh(store: Store) -> None:
-    """Until the sync has finished a pass that began after this call."""
+def await_refresh(store: Store, deadline: float) -> None:
+    """Wait until the sync, or one that takes its place, has finished a pass that began after this call."""
     asked_at, is_alive, done = store.run("prompt", refresh=True)
-    deadline = time.monotonic() + _REFRESH_SECONDS
     while done < asked_at:
-        if not is_alive or time.monotonic() > deadline:
+        if time.monotonic() > deadline:
             problem = "did not finish a pass in time" if is_alive else "is not running"
             raise SchedulerUnavailable(f"scheduler-nova-sync {problem}, so the fleet may be out of date")
         time.sleep(_POLL_SECONDS)

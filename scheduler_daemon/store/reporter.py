@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -33,6 +32,9 @@ class _Tenure:
     report: dict[str, object] | None = None
     digest: str = ""
     taken_over: bool = False
+    is_delivered: bool = False
+    was_stored: bool = False
+    remembered: str | None = None  # its instances as stored, with the places and groups that claims gave them
 
 
 class Reporter:
@@ -62,6 +64,8 @@ class Reporter:
                 raise NodeTakenOver(f"The node {node!r} has a live agent")
             tenure = self._tenures.setdefault(node, _Tenure())
             tenure.number, tenure.taken_over = number, False
+            if facts and not self._stand_in:
+                tenure.remembered = instances.decode()
             return unpack_report(facts, instances) if facts else None
 
     def report(self, node: Node) -> None:
@@ -71,14 +75,6 @@ class Reporter:
             tenure = self._tenures.setdefault(node.node, _Tenure())
             tenure.report, tenure.digest = report, digest_of(report)
             self._send(node.node)
-
-    def report_problems(self, node: str, problems: Sequence[str]) -> None:
-        """Replace what `schedctl status` shows as wrong with this node. An empty list clears it."""
-        with self._store.reaching():
-            if problems:
-                self._store.redis.hset(self._store.key("problems"), node, msgspec.json.encode(problems))
-            else:
-                self._store.redis.hdel(self._store.key("problems"), node)
 
     def remove(self, node: str) -> None:
         """Take the node, its instances and its claims out of the fleet."""
@@ -132,28 +128,37 @@ class Reporter:
 
     def _send(self, name: str) -> None:
         tenure = self._tenures[name]
-        answer, *owner = self._store.run_and_remember(
-            "report", **self._message(name), report=tenure.report, stand_in=self._stand_in
+        tenure.is_delivered = False
+        answer, *details = self._store.run_and_remember(
+            "report",
+            **self._message(name),
+            report=tenure.report,
+            remembered=tenure.remembered,
+            starts_disabled=not (tenure.was_stored or self._store.settings.general.enable_new_services),
+            stand_in=self._stand_in,
         )
+        if answer == b"ok":
+            tenure.is_delivered = tenure.was_stored = True
+            tenure.remembered = details[0].decode() or None
         if answer == b"taken over":
             tenure.taken_over = True
             raise _taken_over(name)
         if answer == b"uuid in use":
             tenure.report = None
             raise InvalidInput(
-                f"The UUID of the node {name!r} belongs to {owner[0].decode()!r}; retire that first"
+                f"The UUID of the node {name!r} belongs to {details[0].decode()!r}; retire that first"
             )
 
     def _beat(self, names: list[str]) -> list[str]:
         names = [name for name in names if self._tenures[name].report and not self._tenures[name].taken_over]
-        if self._store.pulse(
+        if all(self._tenures[name].is_delivered for name in names) and self._store.pulse(
             (name, self._tenures[name].number, self._tenures[name].digest) for name in names
         ):
             return []
         (answers,) = self._store.run_and_remember("heartbeat", beats=[self._message(name) for name in names])
         for name, answer in zip(names, answers, strict=True):
             self._tenures[name].taken_over = answer == b"taken over"
-            if answer == b"resend":
+            if answer == b"resend" or not self._tenures[name].is_delivered:
                 with suppress(NodeTakenOver):  # it is marked, and raised below with the others
                     self._send(name)
         return [name for name in names if self._tenures[name].taken_over]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.store.changes import finish_change
 from scheduler_daemon.store.connection import Store
 from scheduler_daemon.store.feed import TABLES, FeedReader, Overdue
 from scheduler_daemon.store.mirror import Mirror, decode_aggregate
@@ -28,6 +29,7 @@ class View(NamedTuple):
 
 def read_view(store: Store) -> View:
     """As a worker sees it after a sweep. It has nodes' totals, and not their instances."""
+    finish_change(store)
     reader = FeedReader(store, Mirror, read_only=True, tables=_WITHOUT_INSTANCES)
     reader.catch_up()
     _sweep(store, reader.copy.table, reader.overdue)
@@ -36,6 +38,7 @@ def read_view(store: Store) -> View:
 
 def read_nodes(store: Store, names: Collection[str]) -> FleetTable:
     """Far quicker than the whole view: only the hosts that have one of these names, on them or on a node."""
+    finish_change(store)
     # Before the tables, or a worker's sweep in between would show in neither.
     reader = FeedReader(store, Mirror, read_only=True, tables=())
     reader.catch_up()

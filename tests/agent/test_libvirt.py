@@ -104,7 +104,7 @@ def test_cpu_sets(new_agent, cells, shared, dedicated, totals):
 
 
 @pytest.mark.parametrize(
-    ("shared", "message"), [("0-2", "both hold 2"), ("16", "lacks 16"), ("a", "expected"), ("^1", "no CPU")]
+    ("shared", "message"), [("0-2", "both hold 2"), ("17", "lacks 17"), ("a", "expected"), ("^1", "no CPU")]
 )
 def test_a_bad_cpu_set_is_named(new_agent, cells, shared, message):
     with pytest.raises(api.InvalidInput, match=f"cpu_shared_set.*{message}"):

@@ -6,8 +6,7 @@ from scheduler_daemon.api import Config, read_fleet_file, read_request_file
 from scheduler_daemon.cli.explain import explain
 from scheduler_daemon.engine.configured_policy import load_policy
 from scheduler_daemon.fleet.offline import OfflineFleet
-from scheduler_daemon.formats import typed
-from scheduler_daemon.formats.request_file import ShortRequest
+from scheduler_daemon.formats.request_file import parse_short_request
 from tests.extending import plugins
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -31,7 +30,7 @@ def policy(*files, filters=None, weighers=None, driver=None, host_manager=None, 
             sections.setdefault("scheduler", {})[option] = path_of(plugin)
     config = Config(files, overrides={"scheduler": {}, **sections})
     config.make_global()
-    return load_policy(config.settings)
+    return load_policy(config)
 
 
 def example_fleet():
@@ -44,7 +43,7 @@ def example_request(name):
 
 
 def request(**fields):
-    return typed.parse({"flavor": SMALL, **fields}, ShortRequest, source="json").to_call()
+    return parse_short_request({"flavor": SMALL, **fields}, "json")
 
 
 def decide(policy, call=None, fleet=None):

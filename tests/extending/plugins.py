@@ -35,7 +35,10 @@ def spoil(thing, depth=6):
     if isinstance(thing, np.random.Generator):
         return
     names = [name for name in dir(thing) if not name.startswith("_")]
-    parts = [getattr(thing, name, None) for name in names]
+    parts = []
+    for name in names:
+        with suppress(NotKnownHere):
+            parts.append(getattr(thing, name, None))
     if isinstance(thing, Mapping):
         parts += [thing[key] for key in thing]
     elif isinstance(thing, list | tuple):

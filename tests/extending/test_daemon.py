@@ -211,12 +211,10 @@ def test_a_templates_mistakes_are_named_and_built_in_filters_stay(cloud):
             "available_filters": "acme_scheduling.licensing.LicenceFilter",
             "enabled_filters": "ComputeFilter,ImagePropertiesFilter,LicenceFilter",
             "max_attempts": 5,
-            "default_filters": "RamFilter",
         },
         licensing={"distros": "rhel,windows"},
     )
     assert cloud.place(request(image={"properties": {"os_distro": "windows"}}, ignore_hosts=["a"])) == "d"
     assert re.findall(r"\] (\w+) is ignored; did you mean (.*)\?", cloud.daemon.log) == [
         ("max_attempts", "[scheduler] max_attempts"),
-        ("default_filters", "[filter_scheduler] enabled_filters"),
     ]

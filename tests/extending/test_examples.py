@@ -69,7 +69,7 @@ def test_affinity_fails_where_soft_affinity_spills_over():
         ({"availability_zone": "west:d:c.example.org"}, ""),
         ({"availability_zone": "east:d"}, ""),
         ({"availability_zone": ":nowhere"}, ""),
-        ({"availability_zone": ":d", "count": 2, "group": {"policy": "anti-affinity"}}, "dd"),
+        ({"availability_zone": ":d", "count": 2, "group": {"policy": "anti-affinity"}}, ""),
         ({"availability_zone": ":d", "count": 9}, ""),
         ({"availability_zone": ":d", "ignore_hosts": ["d"]}, ""),
         ({"destination": {"host": "d"}}, "d"),

@@ -135,8 +135,9 @@ def test_a_plugin_that_cannot_work_is_refused_when_it_is_loaded(options, message
 )
 def test_a_misspelt_option_is_named_with_the_likely_one(section, key, meant):
     policy(filters=["licence"])
-    (warning,) = Config(overrides={section: {key: "x"}}).warnings()
-    assert warning.endswith(f"{key} is ignored; did you mean {meant}?")
+    config = Config(overrides={section: {key: "x"}})
+    (text,) = config.mistakes() if "enabled_filters" in meant else config.warnings()
+    assert text.endswith(f"{key} is ignored; did you mean {meant}?")
 
 
 def test_a_plugins_own_option_brings_no_warning():

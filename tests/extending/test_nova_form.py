@@ -62,7 +62,7 @@ def test_a_host_has_novas_attributes():
     assert (b.num_instances, b.num_io_ops, b.failed_builds, b.instances, b.limits) == (0, 0, 0, {}, {})
     assert (b.cpu_allocation_ratio, b.ram_allocation_ratio, b.disk_allocation_ratio) == (1, 1, 1)
     assert (b.host_ip, b.hypervisor_type, b.supported_instances, b.stats) == (None, None, [], {})
-    assert (b.numa_topology, b.pci_stats, json.loads(b.cpu_info)) == (None, None, {})
+    assert (b.numa_topology, b.pci_stats.pools, json.loads(b.cpu_info)) == (None, [], {})
     assert {metric.name: metric.value for metric in b.metrics}["power.watts"] == 520
     assert [(each.name, each.metadata["rack"]) for each in b.aggregates] == [("east", "r1")]
     assert b.service["disabled"] is False

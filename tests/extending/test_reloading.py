@@ -88,15 +88,13 @@ def test_a_bad_file_is_reported_once_and_changes_nothing(files, caplog, text, pr
     assert problem in message
 
 
-def test_at_the_start_a_file_may_be_absent_but_not_broken(files):
+def test_at_the_start_a_file_may_be_neither_broken_nor_absent(files):
     files.policy.write_text("{")
     with pytest.raises(InvalidInput, match="policy"):
         files.keeper()
     files.policy.unlink()
-    keeper = files.keeper()
-    assert "does not exist" in keeper.warnings()[0]
-    files.policy.write_text(STACK)
-    assert (host(keeper), keeper.warnings()) == ("d", [])
+    with pytest.raises(InvalidInput, match="policy: No such file"):
+        files.keeper()
 
 
 @pytest.mark.parametrize("text", [None, "{"])

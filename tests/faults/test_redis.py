@@ -131,10 +131,12 @@ def test_a_restart_from_an_old_copy_is_noticed(deployment, closing, new_redis):
     redis = new_redis()
     cloud = Cloud(deployment, closing, {"url": redis.url})
     redis.client.save()
+    old_copy = (redis.folder / "dump.rdb").read_bytes()
     cloud.agent.report(node("h2", instance("new", 8)))
     api.load_fleet(cloud.config, fleet(aggregates=[ZONE]))
     assert cloud.place("a", spec()) == "h1"
     redis.stop()
+    (redis.folder / "dump.rdb").write_bytes(old_copy)
     redis.start()
     wait_for(lambda: "only an operator" in cloud.refusal())
     wait_for(

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from scheduler_daemon.api import InvalidInput, Inventory, read_fleet_file
 from scheduler_daemon.formats.fleet_file import fleet_file_data
@@ -88,7 +89,9 @@ def test_every_saved_form_means_the_same(read, encoding, newline):
         (as_json, "fleet.txt"),
         (FULL, "fleet"),
     ):
-        assert read(text.replace("\n", newline).encode(encoding), name) == expected
+        assert read(text.replace("\n", newline).encode(encoding), name) == replace(
+            expected, is_dump=text is as_json
+        )
 
 
 def test_the_example_is_a_few_dozen_mixed_hosts():

@@ -40,6 +40,8 @@ class RedisServer:
             self.port,
             "--save",
             "",
+            "--hz",  # how soon it notices that a save has ended
+            "100",
             *options,
         ]
         self.start()

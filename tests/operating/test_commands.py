@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from scheduler_daemon import api
 from scheduler_daemon.cli.schedctl import new_parser
-from scheduler_daemon.store.aggregates import edit_aggregates
+from scheduler_daemon.store.aggregates import to_write
+from scheduler_daemon.store.changes import make_change
 from scheduler_daemon.store.connection import Store
 from tests.builders import EXAMPLES, GB, claims_in, fleet, group, instance, node, spec, uid
 from tests.harness.processes import command_path, run_command
@@ -105,6 +106,8 @@ def test_a_dead_host_is_evacuated_retired_and_replaced(
     assert (schedctl("audit")["findings"], schedctl("status")["resources"]["VCPU"]["used"]) == ([], 6)
 
     closing(api.Reporter(config)).report(node("h1", uuid=uid("new hardware")))
+    assert schedctl("host", "show", "h1")["disabled_reason"] == "It was retired, and has left rack"
+    schedctl("host", "enable", "h1")
     assert client.select_destinations(spec(8, instance_group=group()), [uid("b")])[0][0].host == "h1"
     assert schedctl("host", "retire", "h1", "h2", "--yes")["instances"] == 2
 
@@ -114,19 +117,19 @@ def test_an_aggregates_life(deployment, config, client, schedctl):
     deployment.start_daemon()
     schedctl("aggregate", "add-host", "z", "h2", status=2)
     made = schedctl("aggregate", "set", "z", "availability_zone=z", "note=a=b", "ssd=true")
-    schedctl("aggregate", "add-host", made["uuid"], "h2", "H1")
-    assert "no host 'H1' yet; did you mean h1?" in schedctl.errors
+    schedctl("aggregate", "add-host", made["uuid"], "h2", "h11")
+    assert "no host 'h11' yet; did you mean h1?" in schedctl.errors
     assert client.select_destinations(spec(availability_zone="z"), [uid("b")])[0][0].host == "h2"
     assert schedctl("audit", "--repair", status=1)["findings"][0]["kind"] == "dangling"
     schedctl("aggregate", "set", "z", "--unset", "ssd")
     shown = schedctl("aggregate", "show", "z")
-    assert (shown["metadata"], shown["unknown_hosts"]) == ({"availability_zone": "z", "note": "a=b"}, ["H1"])
+    assert (shown["metadata"], shown["unknown_hosts"]) == ({"availability_zone": "z", "note": "a=b"}, ["h11"])
     assert shown["resources"]["VCPU"] == {"capacity": 8, "used": 4}
 
     schedctl("aggregate", "set", "y", "availability_zone=y")
     schedctl("aggregate", "add-host", "y", "h2", status=2)
     assert "is in the zone 'z'" in schedctl.errors
-    assert schedctl("aggregate", "remove-host", "z", "H1")["hosts"] == ["h2"]
+    assert schedctl("aggregate", "remove-host", "z", "h11")["hosts"] == ["h2"]
     assert [each["name"] for each in schedctl("aggregate", "list", "--host", "h2")] == ["z"]
     schedctl("aggregate", "delete", "z")
     with pytest.raises(api.NoValidHost, match="2 outside zone z"):
@@ -137,9 +140,10 @@ def test_parallel_changes_of_one_aggregate_all_count(config):
     api.load_fleet(config, fleet(aggregates=[api.Aggregate(name="z")]))
 
     def add(name):
-        edit_aggregates(
-            Store(config.settings), lambda now: [replace(now["z"], hosts=(*now["z"].hosts, name))]
-        )
+        def fill(change, now):
+            change.batches[0].aggregates.append(to_write(replace(now["z"], hosts=(*now["z"].hosts, name))))
+
+        make_change(Store(config.settings), fill)
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(add, names := [f"h{number}" for number in range(24)]))

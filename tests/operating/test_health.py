@@ -70,7 +70,12 @@ def test_why_shows_placements_refusals_and_claims_from_a_bounded_history(
     claimed, placed, refused = schedctl("why", uid("a")[:8])["decisions"]
     assert (claimed["result"], claimed["node"]) == ("claimed", alternate.node)
     assert (placed["node"], placed["alternates"]) == (primary.node, [alternate.node])
-    assert placed["grounds"]["funnel"] == [["", 2], ["ComputeFilter", 2], ["CapacityFilter", 2]]
+    assert placed["grounds"]["funnel"] == [
+        ["", 2],
+        ["ComputeFilter", 2],
+        ["CapacityFilter", 2],
+        ["AggregateMultiTenancyIsolation", 2],
+    ]
     assert placed["grounds"]["scores"]["DiskWeigher"] == 1
     assert (refused["request_id"], refused["rejections"]) == ("req-first", {"CapacityFilter": 2})
     text = schedctl("why", uid("a"), table=True)

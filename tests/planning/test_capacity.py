@@ -25,7 +25,7 @@ CASES = {
     "anti-affinity": ("ComputeFilter", spec(3, instance_group=group(most=2))),
     "affinity": ("ComputeFilter", spec(instance_group=group("affinity", name="new"))),
     "racks": ("ComputeFilter", spec(instance_group=RACKS)),
-    "forced": ("NumInstancesFilter", spec(force_hosts=["h1"], instance_group=group())),
+    "forced": ("NumInstancesFilter", spec(force_hosts=["h1"], instance_group=group(name="new", most=7))),
 }
 
 

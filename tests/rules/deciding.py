@@ -7,7 +7,7 @@ from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.formats import typed
-from scheduler_daemon.formats.request_file import ShortRequest
+from scheduler_daemon.formats.request_file import parse_short_request
 from scheduler_daemon.model.node import Aggregate, Node
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
 
@@ -39,7 +39,7 @@ def call_of(specs=(), properties=(), flavor=(), image=(), **fields):
     sizes = {"name": "small", "vcpus": 1, "memory_mb": 1024, "root_gb": 10}
     fields["flavor"] = {**sizes, **dict(flavor), "extra_specs": dict(specs)}
     fields["image"] = {**dict(image), "properties": dict(properties)}
-    return typed.parse(fields, ShortRequest, source="json").to_call()
+    return parse_short_request(fields, "json")
 
 
 def policy_of(filters=(), weighers=(), scheduler=(), metrics=(), **options):

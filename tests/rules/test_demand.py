@@ -25,7 +25,6 @@ def demand(**request):
         ({"boot_from_volume": True}, {"VCPU": 1, "MEMORY_MB": 1024}),
         ({"specs": NOTHING | {"resources:CUSTOM_METAL": "1"}}, {"CUSTOM_METAL": 1}),
         ({"specs": {"resources:PCPU": "1"}}, {"PCPU": 1, "MEMORY_MB": 1024, "DISK_GB": 10}),
-        ({"specs": {"resources:VCPU": "-1", "resources:vgpu": "1"}}, PLAIN),
         ({"specs": {"hw:pmem": "4GB, 4GB"}}, PLAIN | {"CUSTOM_PMEM_NAMESPACE_4GB": 2}),
         ({"specs": {"hw:mem_encryption": "on"}, "properties": UEFI}, PLAIN | {"MEM_ENCRYPTION_CONTEXT": 1}),
     ],

@@ -86,9 +86,9 @@ def test_it_builds_through_a_local_agent_and_leaves_a_remote_one_alone(deploymen
     assert agent.popen.poll() is None
 
 
-def test_watch_prints_notifications(three_hosts, stub):
+def test_watch_can_take_the_notifications_that_wait(three_hosts, stub):
     stub("boot")
-    events = [each["event_type"] for each in stub("watch", "--count", "2")]
+    events = [each["event_type"] for each in stub("watch", "--take", "--count", "2")]
     assert events == ["scheduler.select_destinations.start", "scheduler.select_destinations.end"]
 
 

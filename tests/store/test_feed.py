@@ -9,6 +9,7 @@ from scheduler_daemon.api import Aggregate, NoValidHost
 from scheduler_daemon.fleet.fleet import COLUMNS, Fleet
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.store.feed import FeedReader
+from scheduler_daemon.store.hosts import set_flags
 from scheduler_daemon.store.mirror import Mirror
 from scheduler_daemon.store.snapshots import RawTables, read_snapshot, read_tables
 from scheduler_daemon.store.views import read_nodes, read_view
@@ -123,7 +124,9 @@ def test_a_reading_shows_what_has_timed_out_whenever_a_worker_sweeps_it(ledger, 
     evaluate, scan = ledger.store.evaluate, ledger.store.redis.hscan
     for moment in range(14):
         ledger.agent.report(node("h1"))
+        set_flags(ledger.store, ["h1"], forced_down=False)
         ledger.place(spec(), f"a{moment}")
+        set_flags(ledger.store, ["h1"], forced_down=True)  # or the claim would wait for the agent
         ledger.end_lease(f"a{moment}")
         ledger.fall_silent("h1")
         steps = itertools.count()

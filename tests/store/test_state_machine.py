@@ -185,7 +185,11 @@ class LedgerMachine(RuleBasedStateMachine):
     def expire(self, data):
         name = data.draw(st.sampled_from(sorted(self.model.claims)))
         self.ledger.end_lease(name)
-        self.model.drop(name)
+        if self.model.claims[name].node in self.model.down:
+            self.ledger.worker.keep_up()
+            self._shorten_leases()  # or the agent's return would end it at some later step
+        else:
+            self.model.drop(name)
 
     @precondition(lambda self: self.model.claims)
     @rule(data=st.data(), other_size=st.none() | sizes)

@@ -3,9 +3,22 @@
 local SWEEP_BATCH = 200
 local FEED_PAGE = 200
 
+-- A restart or a failover may have lost the latest writes, even if no client is left to remember them.
+local function note_restart()
+  local info = redis.pcall('INFO', 'server') -- an ACL may forbid it
+  local run_id = type(info) == 'string' and string.match(info, 'run_id:(%x+)')
+  if run_id and run_id ~= meta.run_id then
+    local started = now - 1000 * (tonumber(string.match(info, 'uptime_in_seconds:(%d+)')) + 1)
+    if meta.run_id or meta_number('born') < started then set_meta('restarted', meta.run_id and now or started) end
+    set_meta('run_id', run_id)
+  end
+end
+
 local more, expired, is_full = false, 0, false
 if not call.read_only then
-  local silent = redis.call('ZRANGEBYSCORE', key('beats'), '-inf', now - call.down_time, 'LIMIT', 0, SWEEP_BATCH)
+  note_restart()
+  local silent = hold() == 'restarted' and NONE
+    or redis.call('ZRANGEBYSCORE', key('beats'), '-inf', silence_time(), 'LIMIT', 0, SWEEP_BATCH)
   if #silent > 0 or now - meta_number('swept') > math.min(call.down_time / 10, 2000) then
     -- A full Redis refuses heartbeats too, so there silence proves nothing. Only a script's first write can tell.
     is_full = type(redis.pcall('HSET', key('meta'), 'swept', now)) == 'table'
@@ -15,6 +28,10 @@ if not call.read_only then
       -- No worker was heard either, so it may be Redis that was away, and these nodes may be well.
       set_meta('doubtful_until', now + math.min(call.recovery_time, call.down_time))
     end
+    if silence_time() == meta_number('restarted') then
+      -- Their agents may still be talking to the old primary.
+      set_meta('doubtful_until', math.max(meta_number('doubtful_until'), silence_time() + call.down_time))
+    end
   end
   for _, node in ipairs(is_full and {} or silent) do
     redis.call('ZREM', key('beats'), node)
@@ -23,13 +40,18 @@ if not call.read_only then
       note_change(node)
     end
   end
-  local ended = redis.call('ZRANGEBYSCORE', key('leases'), '-inf', now, 'LIMIT', 0, SWEEP_BATCH)
-  for _, uuid in ipairs(ended) do
+  local ended = redis.call('ZRANGEBYSCORE', key('leases'), '-inf', now, 'WITHSCORES', 'LIMIT', 0, SWEEP_BATCH)
+  for index = 1, #ended, 2 do
+    local uuid = ended[index]
     redis.call('ZREM', key('leases'), uuid)
-    if drop_claim(uuid) then expired = expired + 1 end
+    if not may_expire(uuid, ended[index + 1]) then
+      redis.call('ZADD', key('leases'), string.format('%.0f', now + math.max(RECHECK_TIME, 1)), uuid)
+    elseif drop_claim(uuid) then
+      expired = expired + 1
+    end
   end
   finish()
-  more = #ended == SWEEP_BATCH or (#silent == SWEEP_BATCH and not is_full)
+  more = #ended == 2 * SWEEP_BATCH or (#silent == SWEEP_BATCH and not is_full)
 end
 
 local entries = {}
@@ -37,6 +59,10 @@ if call.seen_token ~= (meta.token or '') then
   -- The caller's last entry comes too. If it is gone or has another token, history was trimmed or rewritten.
   entries = call.seen_id and redis.call('XRANGE', key('feed'), call.seen_id, '+', 'COUNT', FEED_PAGE) or {}
   if #entries == 0 or entries[1][2][2] ~= call.seen_token then
+    -- Trimming would have taken the older entries too, so Redis has gone back to an earlier state.
+    if call.seen_id and not call.read_only and #redis.call('XRANGE', key('feed'), '-', call.seen_id, 'COUNT', 1) > 0 then
+      set_meta('restarted', now)
+    end
     local head = meta.head and redis.call('XRANGE', key('feed'), meta.head, meta.head)
     if head and #head == 0 and not call.read_only then
       close_entry() -- the feed was emptied, and a reader needs an entry to hold on to
@@ -64,8 +90,12 @@ for _, uuid in ipairs(call.request and redis.call('HKEYS', key_for('settled', ca
 end
 local status = is_full and 'full' or hold() or (now < meta_number('doubtful_until') and 'doubtful') or 'current'
 -- A reader that may not sweep learns what a sweep would take. In a later call, a worker might have taken it.
-local overdue = call.read_only and {
-  redis.call('ZRANGEBYSCORE', key('leases'), '-inf', now),
-  redis.call('ZRANGEBYSCORE', key('beats'), '-inf', now - call.down_time),
-} or {}
+local overdue = {}
+if call.read_only then
+  local ended, claims = redis.call('ZRANGEBYSCORE', key('leases'), '-inf', now, 'WITHSCORES'), {}
+  for index = 1, #ended, 2 do
+    if may_expire(ended[index], ended[index + 1]) then claims[#claims + 1] = ended[index] end
+  end
+  overdue = {claims, redis.call('ZRANGEBYSCORE', key('beats'), '-inf', silence_time()), redis.call('EXISTS', key('unfinished'))}
+end
 return {identity(), expired, status, entries, overdue, reported, members, settled, now}

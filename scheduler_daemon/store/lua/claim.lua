@@ -127,13 +127,6 @@ local function domains_allow(host, own_hosts)
   return true
 end
 
-local function use_of(state, pool)
-  if is_shared(pool) then
-    return tonumber(redis.call('HGET', key('shared'), pool) or 0) + (shared_change[pool] or 0)
-  end
-  return (state.reported[pool] or 0) + (state.pending[pool] or 0)
-end
-
 local claims, own_request = {}, call.request and {call.request}
 for index, placement in ipairs(new_placements) do
   local node, uuid = placement.node, placement.instance.uuid
@@ -149,7 +142,7 @@ for index, placement in ipairs(new_placements) do
   local extra = beyond_report(claim)
   for pool, limit in pairs(placement.limits or {}) do
     local amount = extra[pool] or 0
-    if amount > 0 and use_of(state, pool) + amount > limit then
+    if amount > 0 and use_of(state, pool) + (shared_change[pool] or 0) + amount > limit then
       return {'lacks ' .. pool, node}
     end
   end

@@ -93,22 +93,50 @@ local function note_operator_write()
   set_meta('revision', math.max(now, meta_number('revision') + 1))
 end
 
+-- The digest of the operators' data, or '' while a change is too new to have one.
+local function fingerprint()
+  return meta.fingerprint_of == meta.revision and meta.fingerprint or ''
+end
+
 -- Callers keep this and send it back as `known`. A store that has forgotten it has lost data.
 local function identity()
   local aggregates = redis.call('EXISTS', key('aggregates')) > 0
   local curated = aggregates or redis.call('EXISTS', key('curated')) > 0
-  local agents = redis.call('EXISTS', key('beats')) > 0
-  local revision = curated and meta_number('revision') or 0
-  local mark = (meta.format or '') .. ':' .. (meta.id or '') .. ':' .. (meta.revision or '') -- for pulse.lua
-  return cjson.encode({id = meta.id or '', mark = mark, revision = revision, agents = agents, aggregates = aggregates})
+  return cjson.encode({
+    id = meta.id or '',
+    mark = table.concat({meta.format or '', meta.id or '', meta.revision or '', meta.fingerprint_of or ''}, ':'),
+    revision = curated and meta_number('revision') or 0,
+    fingerprint = fingerprint(),
+    agents = redis.call('EXISTS', key('beats')) > 0,
+    aggregates = aggregates,
+  })
+end
+
+-- Callers that remember no later revision than this one raise no more alarms.
+local function end_loss(revision)
+  set_meta('vouched', math.max(revision, meta_number('vouched')))
+  redis.call('HDEL', key('meta'), 'lost', 'lost_revision', 'lost_fingerprint')
+  meta.lost = nil
+end
+
+local function end_loss_if_restored()
+  if meta.lost and fingerprint() ~= '' and fingerprint() == meta.lost_fingerprint then
+    end_loss(meta_number('lost_revision'))
+  end
 end
 
 if call.known and not call.read_only then
   local known = call.known
   local replaced = known.id ~= meta.id
   local forgotten = replaced or known.revision > meta_number('revision')
-  if forgotten and known.revision > meta_number('vouched') and meta.lost ~= 'aggregates' then
-    set_meta('lost', known.aggregates and 'aggregates' or 'nodes')
+  if forgotten and known.revision > meta_number('vouched') then
+    if meta.lost ~= 'aggregates' then set_meta('lost', known.aggregates and 'aggregates' or 'nodes') end
+    local latest = meta_number('lost_revision')
+    if known.revision > latest or (known.revision == latest and known.fingerprint ~= '') then
+      set_meta('lost_revision', known.revision)
+      set_meta('lost_fingerprint', known.fingerprint)
+    end
+    end_loss_if_restored()
   end
   -- Once the sync of a Nova cloud has made a pass, there is no agent to wait for.
   if replaced and known.agents and not meta.refilling and not meta.sync_done then
@@ -122,8 +150,14 @@ local function hold()
     return 'lost'
   end
   if now < meta_number('born') + call.recovery_time then
-    if meta.refilling or (redis.call('EXISTS', key('nodes')) == 0 and not meta.vouched) then
+    if meta.refilling or (redis.call('EXISTS', key('nodes')) == 0 and not (meta.vouched or meta.revision)) then
       return 'refilling'
+    end
+  end
+  -- Redis may have come back with older reports, which each agent's next heartbeat confirms or replaces.
+  if meta.restarted and now < meta_number('restarted') + call.recovery_time then
+    if redis.call('ZCOUNT', key('beats'), '-inf', meta.restarted) > 0 then
+      return 'restarted'
     end
   end
   return nil

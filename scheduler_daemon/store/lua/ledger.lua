@@ -80,13 +80,18 @@ local function finish()
   end
 end
 
+-- A node is silent if its agent was last heard at this time or earlier.
+local function silence_time()
+  return math.max(now - call.down_time, meta_number('restarted'))
+end
+
 local function is_alive(node)
   local state = state_of(node)
   if not (state and state.up) then
     return false
   end
   local beat = state.agent and redis.call('ZSCORE', key('beats'), node)
-  return not beat or tonumber(beat) > now - call.down_time
+  return not beat or tonumber(beat) > silence_time()
 end
 
 local function has_live_agent(node)
@@ -95,6 +100,14 @@ end
 
 local function is_usable(node)
   return is_alive(node) and not state_of(node).disabled and not state_of(node).forced_down
+end
+
+-- Without the changes to shared pools that `finish` has yet to save.
+local function use_of(state, pool)
+  if is_shared(pool) then
+    return tonumber(redis.call('HGET', key('shared'), pool) or 0)
+  end
+  return (state.reported[pool] or 0) + (state.pending[pool] or 0)
 end
 
 local function by_uuid(packed)
@@ -161,6 +174,9 @@ local function count_member(instance, sign)
     local members = key_for('group', instance.group)
     if redis.call('HINCRBY', members, instance.uuid, sign) <= 0 then
       redis.call('HDEL', members, instance.uuid)
+      -- It may yet be reported, late or after a gap, by a host that does not know its group.
+      redis.call('HSET', key_for('former', instance.uuid), 'group', instance.group)
+      redis.call('EXPIRE', key_for('former', instance.uuid), SETTLED_SECONDS)
       if redis.call('EXISTS', members) == 0 then redis.call('HDEL', key('policies'), instance.group) end
     end
   end
@@ -179,6 +195,19 @@ local function lease(uuids)
     items[2 * index - 1], items[2 * index] = ends, uuid
   end
   call_with_all('ZADD', 'leases', items)
+end
+
+local RECHECK_TIME = math.floor(math.min(1000, call.claim_ttl / 2))
+
+-- Only an agent that has been heard since about the lease's end shows that the instance is not running.
+local function may_expire(uuid, lease_end)
+  local claim = get_json('claims', uuid)
+  local state = claim and state_of(claim.node)
+  if not (state and state.agent) or state.forced_down or redis.call('EXISTS', key('sync_leader')) == 1 then
+    return true
+  end
+  local beat = is_alive(claim.node) and redis.call('ZSCORE', key('beats'), claim.node)
+  return beat and tonumber(beat) >= tonumber(lease_end) - RECHECK_TIME
 end
 
 local function put_claim(claim)

@@ -124,34 +124,49 @@ local function present_pool(pool, report)
   return like or (not kind and pool)
 end
 
--- Where a report does not say where an instance is, the claim's guess or the last report stands.
-local function with_guesses(report, before)
-  local node, packed = report.node, report.instances
-  local guesses = {}
-  for uuid, old in pairs(before) do
-    if old.parts then guesses[uuid] = {instance = old, parts = old.parts} end
-  end
-  local claims = {}
-  for _, uuid in ipairs(redis.call('SMEMBERS', key_for('claimed', node))) do
-    local claim = get_json('claims', uuid)
-    if claim and (claim.parts or guesses[uuid]) then claims[uuid] = claim end
-  end
-  if not (next(guesses) or next(claims)) then return packed end
-  local instances, changed = cjson.decode(packed), false
-  for _, listed in ipairs(instances) do
-    local claim, guess = claims[listed.uuid], guesses[listed.uuid]
-    if claim and confirms(listed, claim, before) then guess = claim end
-    local stated, outdated = fields_stated(listed), guess and fields_outdated(guess, listed, report)
-    for old_pool, amount in pairs(guess and guess.parts or {}) do
-      local field, pool = field_of(old_pool), present_pool(old_pool, report)
-      if pool and not (stated[field] or outdated[field]) then
-        listed.parts = listed.parts or {}
-        add_to(listed.parts, pool, amount)
-        listed[field], changed = guess.instance[field], true
-      end
+local function add_guessed_place(listed, guess, report)
+  local stated, outdated, added = fields_stated(listed), fields_outdated(guess, listed, report), false
+  for old_pool, amount in pairs(guess.parts) do
+    local field, pool = field_of(old_pool), present_pool(old_pool, report)
+    if pool and not (stated[field] or outdated[field]) then
+      listed.parts = listed.parts or {}
+      add_to(listed.parts, pool, amount)
+      listed[field], added = guess.instance[field], true
     end
   end
-  return changed and cjson.encode(instances) or packed
+  return added
+end
+
+-- The group of an instance that is new to its node: that of its claim, or of its report anywhere else.
+local function group_known_elsewhere(uuid)
+  local claim = get_json('claims', uuid)
+  local group = claim and claim.instance.group
+  for _, node in ipairs(nodes_listing(uuid)) do
+    group = group or (listed_on(node)[uuid] or NONE).group
+  end
+  return group or (not claim and redis.call('HGET', key_for('former', uuid), 'group')) or nil
+end
+
+-- Where a report does not give an instance's place or group, its claim or its last report stands.
+-- `remembered` is what this function returned to the agent last time, in case Redis has lost that since.
+local function with_guesses(report, remembered)
+  local before, earlier, claims = listed_on(report.node), by_uuid(remembered), {}
+  for _, uuid in ipairs(redis.call('SMEMBERS', key_for('claimed', report.node))) do
+    claims[uuid] = get_json('claims', uuid)
+  end
+  local instances, changed = cjson.decode(report.instances), false
+  for _, listed in ipairs(instances) do
+    local claim, old = claims[listed.uuid], before[listed.uuid] or earlier[listed.uuid]
+    local guess = old and {instance = old, parts = old.parts}
+    if claim and confirms(listed, claim, before) then guess = claim end
+    if guess and guess.parts and add_guessed_place(listed, guess, report) then changed = true end
+    if not (listed.group or report.begun) then -- a Nova cloud's sync knows every group
+      listed.group = (claim and claim.instance.group) or (old and old.group)
+      if not (listed.group or old) then listed.group = group_known_elsewhere(listed.uuid) end
+      changed = changed or listed.group ~= nil
+    end
+  end
+  return changed and cjson.encode(instances) or report.instances
 end
 
 local function other_owner_of_uuid(report)
@@ -170,7 +185,7 @@ local function set_fields(node, fields)
   end
 end
 
-local function write_node(report, agent, up)
+local function write_node(report, instances, agent, up)
   local node = report.node
   if not state_of(node) then
     states[node] = {reported = {}, pending = {}, claims = 0, disabled = false, forced_down = false}
@@ -188,7 +203,6 @@ local function write_node(report, agent, up)
   end
   set_fields(node, {host = report.host, uuid = report.uuid, shape = report.shape, agent = agent, up = up})
   local before = listed_on(node)
-  local instances = with_guesses(report, before)
   if redis.call('HGET', key('instances'), node) ~= instances then
     put('instances', node, instances)
     replace_instances(node, before, by_uuid(instances))
@@ -210,10 +224,21 @@ local function remove_node(node)
   redis.call('HDEL', key('uuids'), state_of(node).uuid)
   redis.call('ZREM', key('beats'), node)
   redis.call('HDEL', key('problems'), node)
+  redis.call('HDEL', key('instance_files'), node)
   put('nodes', node, nil)
   put('instances', node, nil)
   states[node] = false
   note_change(node)
+end
+
+-- A removed node can leave a state with no report, which keeps it disabled if an agent reports it again.
+local function keep_disabled(node, host, reason)
+  states[node] = {reported = {}, pending = {}, claims = 0, disabled = true, forced_down = false}
+  set_fields(node, {host = host, uuid = '', reason = reason or '', agent = true, up = false})
+end
+
+local function is_retired(node)
+  return state_of(node) and state_of(node).uuid == ''
 end
 
 -- An agent's number comes from the clock, so it goes on rising after Redis loses writes.

@@ -3,8 +3,8 @@
 -- ARGV: the key prefix, the store's mark as the caller last saw it, then each node, its number and its digest.
 
 local prefix = ARGV[1]
-local meta = redis.call('HMGET', prefix .. ':meta', 'format', 'id', 'revision')
-if (meta[1] or '') .. ':' .. (meta[2] or '') .. ':' .. (meta[3] or '') ~= ARGV[2] then
+local meta = redis.call('HMGET', prefix .. ':meta', 'format', 'id', 'revision', 'fingerprint_of')
+if table.concat({meta[1] or '', meta[2] or '', meta[3] or '', meta[4] or ''}, ':') ~= ARGV[2] then
   return 0
 end
 local nodes = {}

@@ -15,7 +15,7 @@ local function repair_lease(uuid)
   local claim, ends = get_json('claims', uuid), redis.call('ZSCORE', key('leases'), uuid)
   if not claim then
     redis.call('ZREM', key('leases'), uuid)
-  elseif not state_of(claim.node) or (ends and tonumber(ends) <= now) then
+  elseif not state_of(claim.node) or (ends and tonumber(ends) <= now and may_expire(uuid, ends)) then
     drop_claim(uuid)
   else
     if not ends then lease({uuid}) end

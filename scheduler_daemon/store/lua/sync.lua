@@ -33,7 +33,7 @@ end
 for _, entry in ipairs(call.entries or {}) do
   local old_name = other_owner_of_uuid(entry.report)
   if old_name then remove_node(old_name) end
-  write_node(entry.report, true, entry.up)
+  write_node(entry.report, with_guesses(entry.report), true, entry.up)
 end
 if call.remove or call.entries then
   set_meta('sync_writes', meta_number('sync_writes') + 1)
@@ -51,8 +51,8 @@ if call.done then
   set_meta('sync_done', call.done)
 end
 if call.vouch then
-  set_meta('vouched', math.max(now, meta_number('revision')))
-  redis.call('HDEL', key('meta'), 'lost', 'refilling')
+  end_loss(math.max(now, meta_number('revision')))
+  redis.call('HDEL', key('meta'), 'refilling')
 end
 finish()
 return {meta_number('sync_writes'), answer}

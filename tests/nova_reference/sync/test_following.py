@@ -8,7 +8,7 @@ import pytest
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.openstack import cell_sync, sync
 from scheduler_daemon.openstack.cell_tables import utc_now
-from scheduler_daemon.store.aggregates import put_aggregates
+from scheduler_daemon.store.aggregates import put_novas_aggregates
 from tests.harness.processes import wait_for
 from tests.nova_reference.sync.recorded_cloud import SMALL, cell_uuid, provider_uuid
 
@@ -43,7 +43,7 @@ def test_the_aggregates_are_novas_and_no_others(cloud, mirror):
     cloud.api.insert("aggregate_hosts", aggregate_id=number, host="a")
     novas = [Aggregate(name="edge", uuid=uuid, metadata={"availability_zone": "z"}, hosts=["a"])]
     wait_for(lambda: mirror.snapshot.aggregates == novas)
-    put_aggregates(mirror.store, [Aggregate(name="stray"), Aggregate(name="edge")])
+    put_novas_aggregates(mirror.store, [Aggregate(name="stray"), Aggregate(name="edge")])
     wait_for(lambda: mirror.snapshot.aggregates == novas)
     cloud.api.delete("aggregates", id=number)
     wait_for(lambda: not mirror.snapshot.aggregates)

@@ -1,0 +1,78 @@
+"""The one parser of a request's spec, for the wire, the client, files and the command line."""
+
+from collections.abc import Collection
+from typing import Any
+
+from scheduler_daemon.formats import typed
+from scheduler_daemon.formats.typed import FieldError, Place
+from scheduler_daemon.model.fields import Label
+from scheduler_daemon.model.request import RequestSpec
+
+_SHORT_NAMES = {
+    "boot_from_volume": "is_bfv",
+    "destination": "requested_destination",
+    "group": "instance_group",
+    "hints": "scheduler_hints",
+}
+_KEYS = (*_SHORT_NAMES, *RequestSpec.__struct_fields__)
+
+
+def parse_spec(data: Any, place: Place, source: str, other_keys: Collection[str] = ()) -> RequestSpec:
+    """Parse a spec whose keys are Nova's, a request file's, or both. The caller reads `other_keys`."""
+    if not isinstance(data, dict):
+        return typed.parse(data, RequestSpec, place, source=source)  # which names what it got
+    for key in data.keys() - {*_KEYS, *other_keys} if source != "wire" else ():
+        typed.refuse_unknown_key(key, [*_KEYS, *other_keys], place, source)
+    fields = {key: value for key, value in data.items() if key in _KEYS and not typed.is_null(value)}
+    written_as = {long: short for short, long in _SHORT_NAMES.items() if short in fields}
+    for long, short in written_as.items():
+        if fields.get(long):
+            raise FieldError((*place, short), f"cannot stand beside {long}, which means the same")
+        fields[long] = fields.pop(short)
+    _split_zone(fields, place, source)
+    _simplify_novas_objects(fields)
+    try:
+        return typed.parse(fields, RequestSpec, place, source=source)
+    except FieldError as error:
+        inside = error.place[len(place) :]
+        if inside and inside[0] in written_as:
+            raise FieldError((*place, written_as[str(inside[0])], *inside[1:]), error.problem) from None
+        raise
+
+
+def _split_zone(fields: dict[str, Any], place: Place, source: str) -> None:
+    place = (*place, "availability_zone")
+    if "availability_zone" not in fields:
+        return
+    parts = typed.parse(fields["availability_zone"], Label, place, source=source).split(":")
+    if len(parts) > 3 or (len(parts) > 1 and not parts[-1]):
+        raise FieldError(place, "expected ZONE, ZONE:HOST, ZONE:HOST:NODE or ZONE::NODE")
+    fields["availability_zone"] = parts[0] or None
+    for key, name in zip(("force_hosts", "force_nodes"), parts[1:], strict=False):
+        if name and fields.get(key):
+            raise FieldError(place, f"cannot name a place beside {key}")
+        if name:
+            fields[key] = [name]
+
+
+def _simplify_novas_objects(fields: dict[str, Any]) -> None:
+    if isinstance(group := fields.get("instance_group"), dict):
+        fields["instance_group"] = _group(dict(group))
+    if isinstance(pci := fields.get("pci_requests"), dict):
+        fields["pci_requests"] = pci.get("requests", [])
+    if isinstance(groups := fields.get("security_groups"), list):
+        fields["security_groups"] = [
+            item.get("uuid", item.get("name", "")) if isinstance(item, dict) else item for item in groups
+        ]
+
+
+def _group(data: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(policies := data.pop("policies", None), list) and policies and "policy" not in data:
+        data["policy"] = policies[0]
+    if isinstance(rules := data.pop("_rules", data.get("rules")), dict):
+        # Nova sends the numbers in a group's rules as text.
+        data["rules"] = {
+            key: typed.Unquoted(value) if isinstance(value, str) and key.startswith("max_") else value
+            for key, value in rules.items()
+        }
+    return data

@@ -1,0 +1,100 @@
+"""An operator's change, which lands whole or not at all.
+
+A large change needs several scripts, so that none holds Redis for long. Its batches are staged first, and one
+script then commits them. From there on, any client that finds the change unfinished applies the rest.
+"""
+
+import secrets
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from scheduler_daemon.model.errors import SchedulerBusy, SchedulerUnavailable
+from scheduler_daemon.model.ledger import Claim
+from scheduler_daemon.model.node import Aggregate
+from scheduler_daemon.model.snapshot import RetiredNode
+from scheduler_daemon.store.aggregates import read_aggregates
+from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.durability import saving
+
+T = TypeVar("T")
+
+_BATCH_WEIGHT = 1000  # about this many nodes and instances in one script
+_STAGED_SECONDS = 600
+_MOST_TRIES = 100
+
+
+class PendingClaim(Struct):
+    claim: Claim
+    limits: dict[str, int]  # by pool
+
+
+class Batch(Struct, omit_defaults=True):
+    """The writes of one script, in the order in which changes.lua makes them."""
+
+    aggregates: list[dict[str, str]] = []
+    retire: list[RetiredNode] = []
+    retired_earlier: list[RetiredNode] = []
+    nodes: list[dict[str, Any]] = []
+    flags: dict[str, dict[str, bool | str]] = {}
+    claims: list[PendingClaim] = []
+    policies: dict[str, str] = {}
+
+
+class Change:
+    def __init__(self) -> None:
+        self.batches = [Batch()]
+        self._weight = 0
+
+    def batch_for(self, weight: int) -> Batch:
+        """Return the batch that takes the next writes, which must land together."""
+        if self._weight >= _BATCH_WEIGHT:
+            self.batches.append(Batch())
+            self._weight = 0
+        self._weight += weight
+        return self.batches[-1]
+
+
+def make_change(store: Store, fill: Callable[[Change, dict[str, Aggregate]], T]) -> T:
+    """Write and save what `fill` adds to a change, given the aggregates by name, and return its result."""
+    with saving(store):
+        for _ in range(_MOST_TRIES):
+            finish_change(store)
+            change, version = Change(), store.get("versions", "aggregates")
+            result = fill(change, read_aggregates(store))
+            if _commit(store, change.batches, version):
+                return result
+    raise SchedulerBusy("The aggregates keep changing; try again")
+
+
+def finish_change(store: Store) -> bool:
+    """Apply what is left of a committed change, and return whether there was one."""
+    with store.reaching():
+        if not store.redis.exists(store.key("unfinished")):
+            return False
+    while store.run("continue_change"):
+        pass
+    return True
+
+
+def _commit(store: Store, batches: list[Batch], version: str) -> bool:
+    name, (first, *rest) = secrets.token_hex(8), batches
+    with store.reaching():
+        for batch in rest:
+            pipeline = store.redis.pipeline()
+            pipeline.rpush(store.key(f"staged/{name}"), msgspec.json.encode(batch))
+            pipeline.expire(store.key(f"staged/{name}"), _STAGED_SECONDS)
+            pipeline.execute()
+    if not store.run("commit_change", change=name, batch=first, staged=len(rest), version=version):
+        with store.reaching():
+            store.redis.delete(store.key(f"staged/{name}"))
+        return False
+    try:
+        finish_change(store)
+    except SchedulerUnavailable as error:
+        raise SchedulerUnavailable(
+            f"{str(error).rstrip('.')}. The change is committed, and the next daemon or command finishes it"
+        ) from None
+    return True

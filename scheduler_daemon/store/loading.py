@@ -1,0 +1,171 @@
+"""Loading a fleet into the store."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec import structs
+
+from scheduler_daemon.model.aggregate_clashes import refuse_clashes
+from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.fields import derived_uuid
+from scheduler_daemon.model.node import Aggregate
+from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
+from scheduler_daemon.store.aggregates import read_aggregates, to_write
+from scheduler_daemon.store.changes import Change, make_change
+from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.loaded_claims import LoadedClaims
+from scheduler_daemon.store.loss import has_lost_data
+from scheduler_daemon.store.mirror import decode_state
+from scheduler_daemon.store.reports import pack_report
+from scheduler_daemon.store.snapshots import read_snapshot
+from scheduler_daemon.store.sync import has_leader
+
+_FLAG_CHANGES = {
+    ("disabled", True): "disable",
+    ("disabled", False): "enable",
+    ("forced_down", True): "force down",
+    ("forced_down", False): "stop forcing down",
+}
+
+
+@dataclass
+class LoadResult:
+    aggregates: int = 0
+    nodes: int = 0
+    left_to_agents: int = 0
+    changes: list[tuple[str, str]] = field(default_factory=list)  # each an action and a name
+    left_out: list[str] = field(default_factory=list)
+    resumed: bool = False  # scheduling had stopped after a loss, and goes on
+    still_stopped: bool = False
+
+
+def load_snapshot(store: Store, snapshot: FleetSnapshot, ratio_keys: Mapping[str, str]) -> LoadResult:
+    """Write a fleet, whole or not at all. Nodes and aggregates that it does not name are left alone."""
+    if has_leader(store) or (store.settings.in_nova_cloud and store.get("meta", "sync_done")):
+        raise InvalidInput(
+            "scheduler-nova-sync would undo a load into a Nova cloud; use `openstack aggregate` and"
+            " `openstack compute service`"
+        )
+    had_stopped = has_lost_data(store)
+    result = make_change(
+        store, lambda change, stored: _Load(store, snapshot, change).plan(stored, ratio_keys)
+    )
+    result.still_stopped = has_lost_data(store)
+    result.resumed = had_stopped and not result.still_stopped
+    return result
+
+
+def preview_load(store: Store, snapshot: FleetSnapshot, ratio_keys: Mapping[str, str]) -> LoadResult:
+    return _Load(store, snapshot, Change()).plan(read_aggregates(store), ratio_keys)
+
+
+class _Load:
+    """Compares a fleet with the store, and fills a change with what the store should take from it."""
+
+    def __init__(self, store: Store, snapshot: FleetSnapshot, change: Change) -> None:
+        self._store, self._snapshot, self._change = store, snapshot, change
+        self._result = LoadResult(aggregates=len(snapshot.aggregates))
+        names = [entry.report.node for entry in snapshot.nodes]
+        members = {member for aggregate in snapshot.aggregates for member in aggregate.hosts}
+        named = [*members.union(names, (each.node for each in snapshot.retired))]
+        self._states = {
+            node: decode_state(packed) for node, packed in store.get_many("states", named).items()
+        }
+        self._reported = {
+            node
+            for node in store.get_many("agents", names)
+            if node in self._states and self._states[node].agent
+        }
+        self._facts, self._instances = store.get_many("nodes", names), store.get_many("instances", names)
+
+    def plan(self, stored: dict[str, Aggregate], ratio_keys: Mapping[str, str]) -> LoadResult:
+        snapshot = self._snapshot
+        # Aggregates go first, so that no node is ever offered without the isolation that they give it.
+        aggregates = self._add_aggregates(stored)
+        written = {entry.report.node: entry for entry in snapshot.nodes if self._writes(entry)}
+        self._check_uuids(written)
+        claims = None
+        if any(entry.pending for entry in snapshot.nodes):
+            claims = LoadedClaims(read_snapshot(self._store), snapshot, written, aggregates, ratio_keys)
+        for entry in snapshot.nodes:
+            self._add_node(entry, entry.report.node in written, claims)
+        for retired in snapshot.retired:
+            self._change.batch_for(3).retired_earlier.append(retired)
+            if not ((state := self._states.get(retired.node)) and state.disabled):
+                self._result.changes.append(("disable" if state else "note as retired", retired.node))
+        for group in snapshot.groups:
+            self._change.batch_for(1).policies[group.uuid] = msgspec.json.encode(group).decode()
+        return self._result
+
+    def _add_aggregates(self, stored: dict[str, Aggregate]) -> list[Aggregate]:
+        """Return all the aggregates that the store will have."""
+        # An aggregate written without a UUID keeps the one that it has, which requests may name.
+        loaded = [
+            structs.replace(each, uuid=stored[each.name].uuid)
+            if each.name in stored and each.uuid == derived_uuid("aggregate", each.name)
+            else each
+            for each in self._snapshot.aggregates
+        ]
+        names, uuids = {each.name for each in loaded}, {each.uuid for each in loaded}
+        others = [each for each in stored.values() if each.name not in names and each.uuid not in uuids]
+        host_of = {node: state.host for node, state in self._states.items()}
+        host_of |= {entry.report.node: entry.report.host for entry in self._snapshot.nodes}
+        refuse_clashes(
+            [*others, *loaded], [stored.values(), loaded if self._snapshot.is_dump else ()], host_of
+        )
+        for each in loaded:
+            if each != stored.get(each.name):
+                self._change.batches[0].aggregates.append(to_write(each))
+                action = "replace the aggregate" if each.name in stored else "add the aggregate"
+                self._result.changes.append((action, each.name))
+        return [*others, *loaded]
+
+    def _is_retired(self, node: str) -> bool:
+        return node in self._states and not self._states[node].uuid
+
+    def _writes(self, entry: NodeEntry) -> bool:
+        """Decide as load_node in changes.lua does, which looks again at the moment of writing."""
+        node = entry.report.node
+        return not (entry.agent or entry.down) if self._is_retired(node) else node not in self._reported
+
+    def _check_uuids(self, written: Mapping[str, NodeEntry]) -> None:
+        owners = self._store.get_many("uuids", [entry.report.uuid for entry in written.values()])
+        for node, entry in written.items():
+            if (owner := owners.get(entry.report.uuid, node.encode()).decode()) != node:
+                raise InvalidInput(f"The UUID of the node {node!r} belongs to {owner!r}; retire that first")
+
+    def _add_node(self, entry: NodeEntry, is_written: bool, claims: LoadedClaims | None) -> None:
+        node, result = entry.report.node, self._result
+        if self._is_retired(node) and not is_written:
+            result.left_out.append(f"The node {node} is left out: it has been retired")
+            return
+        batch = self._change.batch_for(3 + len(entry.report.instances) * is_written + len(entry.pending))
+        if is_written:
+            report, has_agent = pack_report(entry.report), entry.agent or entry.down
+            batch.nodes.append({"report": report, "agent": has_agent, "failed_at": entry.last_failed_build})
+            stored = (self._facts.get(node, b"").decode(), self._instances.get(node, b"").decode())
+            if stored != (report["facts"], report["instances"]) or self._states[node].agent != has_agent:
+                result.changes.append(("replace the node" if node in self._facts else "add the node", node))
+        result.nodes += is_written
+        result.left_to_agents += not is_written
+        if flags := self._stated_flags(entry):
+            batch.flags[node] = flags
+        for instance in entry.pending:
+            assert claims
+            if isinstance(outcome := claims.add(node, instance), str):
+                result.left_out.append(f"The claim of {instance.uuid} on {node} is left out: {outcome}")
+            elif outcome:
+                batch.claims.append(outcome)
+                result.changes.append((f"claim room on {node} for", instance.uuid))
+
+    def _stated_flags(self, entry: NodeEntry) -> dict[str, bool | str]:
+        node, flags = entry.report.node, dict[str, bool | str]()
+        for name in ("disabled", "forced_down"):
+            if (value := getattr(entry, name)) or name in entry.stated_false:
+                flags[name] = value
+                if value != (node in self._facts and getattr(self._states[node], name)):
+                    self._result.changes.append((_FLAG_CHANGES[name, value], node))
+        if entry.disabled_reason or flags.get("disabled") is False:
+            flags["reason"] = entry.disabled_reason
+        return flags

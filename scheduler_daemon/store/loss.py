@@ -1,0 +1,34 @@
+"""Stopping after Redis has lost operators' data, and going on once all of it is back."""
+
+from msgspec import structs
+
+from scheduler_daemon.store.aggregates import read_aggregates
+from scheduler_daemon.store.claims import digest_of
+from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.mirror import decode_state
+
+
+def has_lost_data(store: Store) -> bool:
+    return bool(store.get("meta", "lost"))
+
+
+def resume(store: Store) -> bool:
+    """Let scheduling go on with what the store holds, and return whether it had stopped."""
+    return bool(store.run("resume"))
+
+
+def record_fingerprint(store: Store) -> str:
+    """Store a digest of what restricts placement, and return the revision that it describes.
+
+    Daemons and agents remember the digest. After a loss, scheduling stops until the store has it again.
+    """
+    revision = store.get("meta", "revision")
+    aggregates = [
+        structs.replace(each, hosts=sorted({*each.hosts})) for each in read_aggregates(store).values()
+    ]
+    with store.reaching():
+        curated = [name.decode() for name in store.redis.sscan_iter(store.key("curated"), count=1000)]
+    states = {node: decode_state(packed) for node, packed in store.get_many("states", curated).items()}
+    withheld = sorted(node for node, state in states.items() if state.disabled or state.forced_down)
+    store.run("fingerprint", revision=revision, fingerprint=digest_of(aggregates, withheld))
+    return revision

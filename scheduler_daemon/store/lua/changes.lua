@@ -1,0 +1,61 @@
+-- Applying one batch of an operator's change. Nothing here may fail, or the batches behind it would be stuck.
+
+local function was_reported_by_an_agent(node)
+  return state_of(node) and state_of(node).agent and redis.call('HEXISTS', key('agents'), node) == 1
+end
+
+local function load_node(entry)
+  local node = entry.report.node
+  if is_retired(node) and not entry.agent then
+    set_fields(node, {disabled = false, reason = ''})
+  elseif is_retired(node) or was_reported_by_an_agent(node) then
+    return
+  end
+  if not other_owner_of_uuid(entry.report) then
+    write_node(entry.report, entry.report.instances, entry.agent, not entry.agent)
+    if entry.failed_at > 0 then set_fields(node, {failed_at = entry.failed_at}) end
+  end
+end
+
+local function set_flags(node, flags)
+  if is_retired(node) and flags.disabled == false then
+    remove_node(node)
+  elseif state_of(node) then
+    set_fields(node, flags)
+  end
+end
+
+-- The caller has found that it fits, but a worker may have claimed the room since.
+local function load_claim(claim, limits)
+  local state, uuid = state_of(claim.node), claim.instance.uuid
+  if not state or is_retired(claim.node) or get_json('claims', uuid) then return end
+  local extra = beyond_report(claim)
+  for pool, limit in pairs(limits) do
+    local unsaved = is_shared(pool) and unsaved_shared_use()[pool] or 0
+    if (extra[pool] or 0) > 0 and use_of(state, pool) + unsaved + extra[pool] > limit then return end
+  end
+  count_claim(claim, 1, extra)
+  record_claim(claim)
+  lease({uuid})
+end
+
+local function apply_batch(batch)
+  write_aggregates(batch.aggregates or NONE)
+  for _, retired in ipairs(batch.retire or NONE) do
+    remove_node(retired.node)
+    next_agent_number(retired.node) -- which stops its agent
+    keep_disabled(retired.node, retired.host, retired.reason)
+  end
+  for _, retired in ipairs(batch.retired_earlier or NONE) do
+    if state_of(retired.node) then
+      set_fields(retired.node, {disabled = true, reason = retired.reason})
+    else
+      keep_disabled(retired.node, retired.host, retired.reason)
+    end
+  end
+  for _, entry in ipairs(batch.nodes or NONE) do load_node(entry) end
+  for node, flags in pairs(batch.flags or NONE) do set_flags(node, flags) end
+  for _, pending in ipairs(batch.claims or NONE) do load_claim(pending.claim, pending.limits or NONE) end
+  for group, packed in pairs(batch.policies or NONE) do note_policy(group, packed) end
+  finish()
+end
