@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from scheduler_daemon.api import BaseHostFilter, Driver, Filter
+from scheduler_daemon.fleet.stand_ins import NotKnownHere
 from tests.harness.processes import wait_for
 
 LOG = logging.getLogger(__name__)

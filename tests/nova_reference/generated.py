@@ -235,7 +235,7 @@ def request(random, fleet, policies=()):
             policies=[policy],
             members=members,
             hosts=sorted({placed[member] for member in members}),
-            _rules=some(random, {"max_server_per_host": ["1", "2"]}, 1),
+            _rules=some(random, {"max_server_per_host": ["1", "2"]}, 1) if policy == "anti-affinity" else {},
         )
     move = objects.Destination(cell=objects.CellMapping(uuid=CELLS[0]), allow_cross_cell_move=True)
     return request_spec(

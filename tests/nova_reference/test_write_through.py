@@ -3,6 +3,7 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
@@ -26,9 +27,10 @@ class Cloud:
     """Placement and Redis both know h1 and the smaller h2."""
 
     def __init__(self, deployment, server, closing):
-        deployment.configure(placement={**server.conf, "timeout": 2})
+        deployment.configure(placement={**server.conf, "timeout": 2}, scheduler={"request_deadline": 4})
         self.config, self._prefix = api.Config([deployment.config_file]), deployment.prefix
         self.placement, self._store = Placement(self.config), Store(self.config.settings)
+        self.redis, self.key = self._store.redis, self._store.key
         self.nodes = {
             name: node(name, ram=ram, uuid=self.id(name)) for name, ram in (("h1", 8 * GB), ("h2", 6 * GB))
         }
@@ -52,6 +54,15 @@ class Cloud:
     def place(self, *names, vcpus=1, **fields):
         request = spec(vcpus, **OWNER, **fields)
         return [each[0].host for each in self.client.select_destinations(request, map(self.id, names))]
+
+    @contextmanager
+    def refusing(self, cause):
+        """The caller gets Nova's generic error, and only the log has the cause."""
+        before = self.daemon.log.count(cause)
+        with pytest.raises(api.NoValidHost) as caught:
+            yield
+        assert str(caught.value) == "No valid host was found. There are not enough hosts available."
+        self.daemon.wait_for_log(cause, times=before + 1)
 
     def allocate(self, name, host, vcpus):
         body = {
@@ -92,10 +103,10 @@ def test_a_claim_is_in_placement_before_the_reply_and_a_repeat_adds_nothing(clou
 def test_a_host_that_placement_refuses_gives_way_to_the_next_and_a_failure_leaves_nothing(cloud):
     cloud.allocate("outsider", "h1", 8)
     assert (cloud.place("a"), cloud.held("a"), cloud.claims()) == (["h2"], {"h2": 1}, ["h2"])
-    with pytest.raises(api.SchedulerUnavailable, match="scheduler-nova-sync is not running"):
+    with cloud.refusing("scheduler-nova-sync is not running"):
         cloud.place("b", "c", vcpus=5)
     cloud.pretend_to_sync()
-    with pytest.raises(api.NoValidHost, match="1 refused by Placement"):
+    with cloud.refusing("1 refused by Placement"):
         cloud.place("b", "c", vcpus=5)
     assert (cloud.held("b"), cloud.held("c"), cloud.claims()) == ({}, {}, ["h2"])
 
@@ -108,20 +119,34 @@ def test_a_provider_that_is_gone_does_not_spoil_the_instance(cloud, names):
     assert [cloud.held(name) for name in names] == [{"h2": 1}] * len(names)
 
 
+def test_a_malformed_request_is_no_valid_host_too(cloud):
+    with cloud.refusing("hw:cpu_policy"):
+        cloud.place("a", extra_specs={"hw:cpu_policy": "odd"})
+
+
+def test_a_redis_that_is_briefly_on_hold_is_waited_for(cloud):
+    cloud.redis.hset(cloud.key("meta"), "lost", "aggregates")
+    with ThreadPoolExecutor(1) as pool:
+        placing = pool.submit(cloud.place, "a")
+        cloud.daemon.wait_for_log("Redis has lost data")
+        cloud.redis.hdel(cloud.key("meta"), "lost")
+        assert placing.result() == ["h1"]
+
+
 def test_an_evacuation_keeps_its_source(cloud):
     cloud.allocate("a", "h1", 3)
     assert (cloud.place("a", vcpus=3, ignore_hosts=["h1"]), cloud.held("a")) == (["h2"], {"h1": 3, "h2": 3})
 
 
 def test_a_resize_in_place_needs_both_sizes(cloud):
-    cloud.pretend_to_sync()
     cloud.allocate("migration", "h1", 3)
     running = api.Instance(cloud.id("a"), instance("a", 3).resources)
     api.load_fleet(cloud.config, fleet(node("h1", running, uuid=cloud.id("h1"))))
-    with pytest.raises(api.NoValidHost, match="1 lack VCPU"):
+    cloud.pretend_to_sync()
+    with cloud.refusing("1 lack VCPU"):
         cloud.place("a", vcpus=6, ignore_hosts=["h2"])
     assert cloud.place("a", vcpus=5, ignore_hosts=["h2"]) == ["h1"]
-    with pytest.raises(api.NoValidHost, match="1 lack VCPU"):
+    with cloud.refusing("1 lack VCPU"):
         cloud.place("b", ignore_hosts=["h2"])
 
 
@@ -142,7 +167,7 @@ def test_parallel_requests_fill_placement_exactly(cloud):
 def test_a_write_that_a_stuck_placement_makes_too_late_is_taken_back(cloud, server):
     os.kill(server.pid, signal.SIGSTOP)
     try:
-        with pytest.raises(api.SchedulerUnavailable, match="Placement is unavailable"):
+        with cloud.refusing("Placement is unavailable"):
             cloud.place("a")
     finally:
         os.kill(server.pid, signal.SIGCONT)

@@ -1,4 +1,4 @@
-"""Start a Nova cloud with our scheduler, and take it through operations, races and Placement's outages."""
+"""Start a Nova cloud with our scheduler, and take it through operations, races and outages."""
 
 import argparse
 import sys
@@ -9,6 +9,7 @@ from tests.harness.servers import MissingServer
 from tools.nova_cloud.admin import Admin, Failed, check
 from tools.nova_cloud.cloud import Cloud
 from tools.nova_cloud.control_plane import control_plane, exit_on_sigterm
+from tools.nova_cloud.moves_in_outages import MOVES_IN_OUTAGES
 from tools.nova_cloud.operations import OPERATIONS
 from tools.nova_cloud.outages import OUTAGES
 from tools.nova_cloud.races import RACES
@@ -21,7 +22,9 @@ def audit(admin):
     check(result.returncode == 0, result.stdout + result.stderr)
 
 
-STEPS = {step.__name__: step for step in (*OPERATIONS, *RACES, *OUTAGES, audit)}
+STEPS = (
+    {step.__name__: step for step in (*OPERATIONS, *RACES, *OUTAGES)} | MOVES_IN_OUTAGES | {"audit": audit}
+)
 
 
 def run_step(admin, name):

@@ -26,7 +26,7 @@ def _boot_through_outage(admin, moment, killed):
             os.killpg(plane.processes["placement"].popen.pid, signal.SIGCONT)
         else:
             plane.start_placement()
-    check([call.failure for call in admin.calls()] == ["SchedulerUnavailable"], f"answered {admin.calls()}")
+    check([call.failure for call in admin.calls()] == ["NoValidHost"], f"answered {admin.calls()}")
     if not killed:
         admin.until("the paused write to end", lambda: any(write["trapped"] for write in admin.writes()))
     # The failed server is still there, since deleting it would have Nova free whatever was left.

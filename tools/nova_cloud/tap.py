@@ -8,6 +8,7 @@ from dataclasses import dataclass
 class Call:
     answered: bool = False
     failure: str | None = None  # the error's class
+    text: str | None = None
     picks: tuple[list[str], ...] = ()  # for each instance: its primary host, then its alternates
 
 
@@ -44,4 +45,5 @@ def _answer(reply):
         [selection["nova_object.data"]["service_host"] for selection in selections]
         for selections in reply.get("result") or ()
     )
-    return Call(True, json.loads(reply.get("failure") or "{}").get("class"), picks)
+    failure = json.loads(reply.get("failure") or "{}")
+    return Call(True, failure.get("class"), failure.get("message"), picks)

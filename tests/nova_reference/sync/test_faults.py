@@ -89,7 +89,7 @@ def test_the_store_recovers_unaided_from_a_loss(cloud, mirror):
 def test_writes_that_redis_lost_under_the_same_lease_are_made_again(cloud, mirror):
     cloud.add_host("a")
     mirror.start()
-    mirror.store.run("host", nodes=["a.node"])
+    mirror.store.redis.delete(*(mirror.store.key(name) for name in ("nodes", "states", "instances", "uuids")))
     mirror.store.redis.hset(mirror.store.key("meta"), "sync_writes", 0)
     wait_for(lambda: "a" in mirror.entries)
 

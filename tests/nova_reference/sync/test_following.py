@@ -5,10 +5,12 @@ from uuid import uuid4
 
 import pytest
 
-from scheduler_daemon.model.node import Aggregate
+from scheduler_daemon.model.ledger import Claim
+from scheduler_daemon.model.node import Aggregate, Instance
 from scheduler_daemon.openstack import cell_sync, sync
 from scheduler_daemon.openstack.cell_tables import utc_now
 from scheduler_daemon.store.aggregates import put_novas_aggregates
+from scheduler_daemon.store.changes import PendingClaim, make_change
 from tests.harness.processes import wait_for
 from tests.nova_reference.sync.recorded_cloud import SMALL, cell_uuid, provider_uuid
 
@@ -75,11 +77,8 @@ def test_a_report_ends_a_written_claim_though_nothing_changed(cloud, mirror):
     cloud.add_host("a")
     mirror.start()
     written, unwritten = str(uuid4()), str(uuid4())
-    claims = [
-        {"node": "a.node", "instance": {"uuid": uuid, "resources": SMALL}} for uuid in (written, unwritten)
-    ]
-    flags = {"disabled": False, "forced_down": False, "reason": ""}
-    mirror.store.run("load", entries=[{"report": {"node": "a.node"}, "pending": claims, **flags}])
+    claims = [PendingClaim(Claim("a.node", Instance(uuid, SMALL)), {}) for uuid in (written, unwritten)]
+    make_change(mirror.store, lambda change, _: change.batches[0].claims.extend(claims))
     assert len(mirror.entries["a"].pending) == 2
     mirror.store.run("prompt", written=[{"uuid": written, "node": "a.node"}], subjects=["node:a.node"])
     wait_for(lambda: [each.uuid for each in mirror.entries["a"].pending] == [unwritten])

@@ -126,7 +126,7 @@ def test_a_place_among_numa_cells_is_given_once_the_compute_has_claimed(cloud, m
     assert mirror.node("a").numa == [
         NumaCell(
             id=0,
-            memory_mb=4096,
+            memory_mb=4096 - 48,  # less the reserved pages
             shared_cpus="0-1",
             dedicated_cpus="2-5",
             siblings=["0-1", "2-3", "4-5"],
