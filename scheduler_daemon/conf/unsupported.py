@@ -30,7 +30,6 @@ def unsupported_on_a_host(config: Config, stated: Collection[str]) -> Iterator[s
     """
     for section, key, harmless, substitute, where in _HOST_OPTIONS:
         if not (entry := config.entry(section, key)) or entry.value.lower() in (
-            "0",
             "[]",
             "false",
             *harmless,
@@ -59,10 +58,10 @@ _HOST_OPTIONS: list[tuple[str, str, tuple[str, ...], str, str]] = [
     ("neutron_tunnel", "numa_nodes", (), *_CELLS),
     ("libvirt", "images_type", ("default", "raw", "flat", "qcow2", "ploop"), *_DISK),
     ("workarounds", "reserve_disk_resource_for_image_cache", (), *_DISK),
-    ("libvirt", "file_backed_memory", (), "MEMORY_MB", "MEMORY_MB in [agent] resources"),
+    ("libvirt", "file_backed_memory", ("0",), "MEMORY_MB", "MEMORY_MB in [agent] resources"),
     ("libvirt", "pmem_namespaces", (), "CUSTOM_PMEM", "their classes in [agent] resources"),
-    ("libvirt", "num_memory_encrypted_guests", (), *_ENCRYPTION),
-    ("libvirt", "num_intel_tdx_guests", (), *_ENCRYPTION),
+    ("libvirt", "num_memory_encrypted_guests", ("0",), *_ENCRYPTION),
+    ("libvirt", "num_intel_tdx_guests", ("0",), *_ENCRYPTION),
     ("libvirt", "swtpm_enabled", (), "COMPUTE_SECURITY_TPM", "the TPM's traits in [agent] traits"),
     (
         "compute",

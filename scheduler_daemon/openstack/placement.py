@@ -47,7 +47,15 @@ class Placement:
                 *loading.get_session_conf_options(),
                 *loading.get_adapter_conf_options(include_deprecated=False),
             ]
-            conf.register_opts([*options, cfg.StrOpt("auth_section")], _GROUP)
+            conf.register_opts(
+                [
+                    *options,
+                    *(each for each in loading.get_auth_common_conf_options() if each.dest == "auth_section"),
+                ],
+                _GROUP,
+            )
+            if conf[_GROUP].auth_section:
+                loading.register_auth_conf_options(conf, _GROUP)
             auth = loading.load_auth_from_conf_options(conf, _GROUP)
             own = conf[_GROUP]
             session = loading.load_session_from_conf_options(

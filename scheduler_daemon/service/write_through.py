@@ -22,6 +22,7 @@ from scheduler_daemon.openstack.placement import Placement
 from scheduler_daemon.store import claims, prompts
 from scheduler_daemon.store.connection import Store
 from scheduler_daemon.store.prompts import DoubtfulWrite
+from scheduler_daemon.store.sync import has_leader
 
 LOG = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class WriteThrough:
             else:
                 refusals.update(refusing)
                 self._tally.add("claim_conflicts")
-                if len(call.instances) > 1:
+                if len(call.instances) > 1 and has_leader(self._store):
                     with suppress(SchedulerUnavailable):
                         prompts.await_refresh(self._store, min(deadline, time.monotonic() + _REFRESH_SECONDS))
         raise SchedulerBusy("Placement refused every host that this request chose in time")

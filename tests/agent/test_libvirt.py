@@ -1,5 +1,6 @@
 """The agent against libvirt's test driver, which lives inside the process that connects to it."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -238,3 +239,46 @@ def test_without_libvirt_it_does_not_take_the_node(deployment, config, node_file
     result = deployment.run("scheduler-agent")
     assert (result.returncode, "Cannot read libvirt" in result.stderr) == (3, True)
     assert not api.dump_fleet(config).nodes
+
+
+def with_cpus_offline(libvirt, monkeypatch, numbers, *, listed):
+    text = (DATA / "capabilities.xml").read_text()
+    for number in numbers:
+        text, count = re.subn(rf"<cpu id=.{number}['\"][^>]*>", f"<cpu id='{number}'/>" * listed, text)
+        assert count == 1
+    monkeypatch.setattr(libvirt.virConnect, "getCapabilities", lambda _: text)
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_cpus_that_go_offline_keep_their_use_and_are_not_offered(
+    new_agent, cells, libvirt, monkeypatch, listed
+):
+    before = (agent := new_agent()).step()
+    with_cpus_offline(libvirt, monkeypatch, [2, 3], listed=listed)
+    after = agent.step()
+    assert (after.numa, after.instances, after.inventory["PCPU"].reserved) == (
+        before.numa,
+        before.instances,
+        2,
+    )
+
+
+def test_dedicated_cpus_that_are_powered_down_are_offered(new_agent, libvirt, monkeypatch):
+    with_cpus_offline(libvirt, monkeypatch, [6, 7], listed=True)
+    assert new_agent(libvirt={"cpu_power_management": True}).step().inventory["PCPU"] == api.Inventory(11)
+
+
+def test_a_virtual_function_that_is_used_through_macvtap_counts(new_agent, node_file):
+    interface = "<interface type='direct'><source dev='ens1f0v1' mode='passthrough'/></interface>"
+    add_domain(node_file, f"<devices>{interface}</devices>")
+    agent = new_agent("pci_pools: [{vendor_id: 8086, product_id: 154c, dev_type: type-VF, count: 2}]")
+    assert [(each.product_id, each.count) for each in by_uuid(agent.step())[NEW].pci_devices] == [("154c", 1)]
+
+
+def test_a_file_without_a_domain_keeps_its_room_when_the_directory_comes_late(
+    new_agent, write_file, deployment
+):
+    write_file(NEW, "resources: {VCPU: 2}")
+    new_agent().step()
+    shutil.rmtree(deployment.folder / "instances")
+    assert by_uuid(new_agent().step()).keys() == {PINNED, STOPPED, NEW}
