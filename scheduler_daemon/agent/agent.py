@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 LOG = logging.getLogger(__name__)
 
 _MOST_PROBLEMS = 10
+_BEATS_BETWEEN_RESENDS = 6  # no digest shows that Redis has lost the files' times or the problems
 
 
 class Agent:
@@ -29,7 +30,7 @@ class Agent:
         self._reporter = reporter = AgentReporter(config)
         self._stopping = self._reloading = False
         self._sent: Node | None = None
-        self._next_beat = 0.0
+        self._next_beat, self._beats = 0.0, 0
         self._hypervisor: Hypervisor | None = None
         self._rejected_config: list[str] = []
         self._problems: list[str] | None = None
@@ -70,10 +71,12 @@ class Agent:
             self._reporter.report(node)
         elif due:
             self._reporter.heartbeat()
-        if (times := self._files.times) != self._times:
+        self._beats += due
+        again = due and not self._beats % _BEATS_BETWEEN_RESENDS
+        if (times := self._files.times) != self._times or again:
             self._reporter.report_file_times(node.node, times)
             self._times = times
-        self._report_problems(self._machine.problems, again=due)
+        self._report_problems(self._machine.problems, again=again)
         self._sent = node
         if due:
             self._next_beat = time.monotonic() + self._config.settings.general.report_interval
@@ -93,7 +96,7 @@ class Agent:
         for text in problems:
             if text not in (self._problems or ()):
                 LOG.error("%s", text)
-        if problems != self._problems or (again and problems):
+        if problems != self._problems or again:
             self._reporter.report_problems(self._machine.node_name, problems)
             self._problems = problems
 

@@ -1,5 +1,6 @@
 """The directory in which whatever runs the machines lists them, one small file for each."""
 
+import fcntl
 import os
 import stat
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from oslo_utils.uuidutils import is_uuid_like
 
 from scheduler_daemon.formats.documents import Document, read_document
+from scheduler_daemon.formats.typed import untyped
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.text import first_few
@@ -18,6 +20,7 @@ from scheduler_daemon.model.text import first_few
 _SUFFIXES = (".json", ".yaml", ".yml")
 _COMPLETE = ".complete"
 _LARGEST_FILE = 1 << 20
+_FS_IOC_GETVERSION = 0x80087601
 
 
 class _Stamp(NamedTuple):
@@ -31,6 +34,7 @@ class _File(NamedTuple):
     stamp: _Stamp
     instance: Instance | None
     problem: str = ""
+    names_an_instance: bool = False
 
 
 class InstanceFiles:
@@ -47,7 +51,8 @@ class InstanceFiles:
         self._earlier_times: Mapping[str, int] | None = times
         self._sizes_optional = sizes_optional
         self._files: dict[str, _File] = {}
-        self._identity: tuple[int, int] | None = None  # of the directory, which an unmount changes
+        self._identity: object = None  # of the directory, which an unmount changes
+        self._marked_at = times.get(_COMPLETE, 0)  # a marker counts once, so an old one hides no later loss
 
     @property
     def instances(self) -> list[Instance]:
@@ -59,14 +64,15 @@ class InstanceFiles:
     @property
     def times(self) -> dict[str, int]:
         found = {file.instance.uuid: file.stamp.changed_at for file in self._files.values() if file.instance}
-        return dict.fromkeys(self.unseen, 0) | found
+        return (
+            dict.fromkeys(self.unseen, 0) | found | ({_COMPLETE: self._marked_at} if self._marked_at else {})
+        )
 
     @property
     def has_unknown_use(self) -> bool:
         """Whether some instance has a file from which its size has never been read."""
         return not self._sizes_optional and any(
-            file.stamp.is_regular and not file.instance and is_uuid_like(Path(name).stem)
-            for name, file in self._files.items()
+            file.names_an_instance and not file.instance for file in self._files.values()
         )
 
     @property
@@ -77,7 +83,7 @@ class InstanceFiles:
         if self.unseen:
             problems.append(
                 f"{self.directory} lacks the files of {first_few(sorted(self.unseen))}, which keep their"
-                f" room. If they are gone, create the file {self.directory / _COMPLETE}"
+                f" room. If they are gone, run: touch {self.directory / _COMPLETE}"
             )
         return problems
 
@@ -85,7 +91,7 @@ class InstanceFiles:
         """Read the files that have changed, and return whether anything has."""
         before = dict(self._files), set(self.unseen)
         try:
-            identity, stamps, is_complete = _list(self.directory)
+            identity, stamps, marked_at = _list(self.directory)
         except OSError as error:
             self._lose_sight()
             raise InvalidInput(f"[agent] instances_dir: {self.directory}: {error.strerror}") from None
@@ -101,8 +107,9 @@ class InstanceFiles:
         for file in self._files.values():
             if file.instance:
                 self.unseen.pop(file.instance.uuid, None)
-        if (is_complete or self._has_outlasted_the_last_agent()) and not self._has_a_nameless_file():
-            self.unseen = {}
+        is_complete = marked_at not in (0, self._marked_at) or self._has_outlasted_the_last_agent()
+        if is_complete and not self._has_a_nameless_file():
+            self.unseen, self._marked_at = {}, marked_at
         self._earlier_times = None
         return (self._files, set(self.unseen)) != before
 
@@ -112,7 +119,10 @@ class InstanceFiles:
     def _has_outlasted_the_last_agent(self) -> bool:
         """An untouched file shows that the directory is not being refilled, so missing ones were removed."""
         earlier = self._earlier_times or {}
-        return any(time and time == earlier.get(uuid) for uuid, time in self.times.items())
+        return any(
+            file.instance and file.stamp.changed_at == earlier.get(file.instance.uuid)
+            for file in self._files.values()
+        )
 
     def _has_a_nameless_file(self) -> bool:
         """Such a file may be that of an instance which seems to be missing."""
@@ -134,16 +144,22 @@ class InstanceFiles:
             earlier = (name in self._files and self._files[name].instance) or self.unseen.get(
                 path.stem.lower()
             )
-            return _File(
-                stamp, earlier, f"{error}; {'keeping what it said before' if earlier else 'not reported'}"
-            )
+            problem = f"{error}; {'keeping what it said before' if earlier else 'not reported'}"
+            data = document.data if document and isinstance(document.data, dict) else {"uuid": path.stem}
+            is_file = stamp.is_regular or path.is_symlink()
+            return _File(stamp, earlier, problem, is_file and is_uuid_like(untyped(data["uuid"])))
 
 
-def _list(directory: Path) -> tuple[tuple[int, int], dict[str, _Stamp], bool]:
-    """Return the directory's identity, its instance files, and whether it says that it is complete."""
+def _list(directory: Path) -> tuple[object, dict[str, _Stamp], int]:
+    """Return the directory's identity, its instance files, and when it was marked complete, or 0."""
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
         own, stamps, entries = os.fstat(descriptor), {}, list(os.scandir(descriptor))
+        generation, marked_at = b"", 0
+        with suppress(OSError):  # it tells a new directory from a deleted one whose inode it was given
+            generation = fcntl.ioctl(descriptor, _FS_IOC_GETVERSION, bytes(8))
+        with suppress(OSError):
+            marked_at = os.stat(_COMPLETE, dir_fd=descriptor).st_ctime_ns
         for entry in entries:
             if entry.name.lower().endswith(_SUFFIXES) and not entry.name.startswith("."):
                 try:
@@ -155,7 +171,7 @@ def _list(directory: Path) -> tuple[tuple[int, int], dict[str, _Stamp], bool]:
                         stamps[entry.name] = _Stamp()  # it is there, though what it leads to is not
     finally:
         os.close(descriptor)
-    return (own.st_dev, own.st_ino), stamps, any(entry.name == _COMPLETE for entry in entries)
+    return (own.st_dev, own.st_ino, generation), stamps, marked_at
 
 
 def _valid_part(document: Document) -> Instance | None:

@@ -13,13 +13,18 @@ from scheduler_daemon.fleet.census import usage_of
 from scheduler_daemon.fleet.fleet import in_aggregate, in_service
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.fleet_file import aggregate_data
-from scheduler_daemon.model.aggregate_clashes import refuse_clashes
+from scheduler_daemon.model.aggregate_clashes import refuse_clashes, refuse_other_spellings
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.node import Aggregate
-from scheduler_daemon.store.aggregates import read_aggregates, to_delete, to_write
+from scheduler_daemon.store.aggregates import (
+    hosts_of_zoned_nodes,
+    read_aggregates,
+    stored_hosts,
+    to_delete,
+    to_write,
+)
 from scheduler_daemon.store.changes import Change, make_change
 from scheduler_daemon.store.connection import Store
-from scheduler_daemon.store.mirror import decode_state
 
 Aggregates = dict[str, Aggregate]
 
@@ -119,7 +124,7 @@ def _add_hosts(arguments: argparse.Namespace, config: Config) -> int:
     live = LiveFleet(config, arguments.hosts)
     known = {name: live.host_named(name) for name in arguments.hosts}
     if unknown := [name for name, host in known.items() if host is None]:
-        _refuse_other_spellings(store, unknown)
+        refuse_other_spellings(unknown, stored_hosts(store))
     hosts = [host or name for name, host in known.items()]
 
     def changed(aggregates: Aggregates) -> dict[str, Any]:
@@ -131,16 +136,6 @@ def _add_hosts(arguments: argparse.Namespace, config: Config) -> int:
     for name in unknown:
         output.warn(f"The fleet has no host {name!r} yet{live.suggestion(name)}")
     return status
-
-
-def _refuse_other_spellings(store: Store, names: list[str]) -> None:
-    """A name that differs from a host's only in case or domain would leave that host outside."""
-    hosts = {decode_state(packed).host for packed in store.scan("states").values()}
-    spellings = {spelling.lower(): host for host in hosts for spelling in (host.partition(".")[0], host)}
-    for name in {*names} - hosts:
-        host = spellings.get(name.lower()) or spellings.get(name.lower().partition(".")[0], "")
-        if host and (name.lower() == host.lower() or "." not in name or "." not in host):
-            raise InvalidInput(f"The fleet has no host {name!r}; did you mean {host}?")
 
 
 def _remove_hosts(arguments: argparse.Namespace, config: Config) -> int:
@@ -172,10 +167,8 @@ def _change(
             aggregate = typed.parse(typed.untyped(changed(stored)), Aggregate)
         except typed.FieldError as error:
             raise InvalidInput(f"Invalid aggregate: {error}") from None
-        states = store.get_many("states", aggregate.hosts if aggregate.availability_zone else ())
-        host_of = {node: decode_state(packed).host for node, packed in states.items()}
-        others = [each for each in stored.values() if each.name != aggregate.name]
-        refuse_clashes([*others, aggregate], [stored.values()], host_of)
+        after = [*(each for each in stored.values() if each.name != aggregate.name), aggregate]
+        refuse_clashes(after, [stored.values()], hosts_of_zoned_nodes(store, after))
         change.batches[0].aggregates.append(to_write(aggregate))
         return aggregate
 

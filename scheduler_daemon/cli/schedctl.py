@@ -24,6 +24,10 @@ NAME = "schedctl"
 
 
 def main(argv: list[str] | None = None) -> int:
+    return command.exit_status(NAME, lambda: command.with_checked_output(lambda: _run(argv)))
+
+
+def _run(argv: list[str] | None) -> int:
     # The shared options are taken out first, so they may stand on either side of a subcommand.
     shared_parser = shared_options()
     shared_parser.prog = NAME
@@ -31,7 +35,7 @@ def main(argv: list[str] | None = None) -> int:
     arguments = new_parser().parse_args(rest)
     vars(arguments).update(vars(shared))
     command.log_as_a_tool()
-    return command.exit_status(NAME, lambda: command.with_checked_output(lambda: arguments.run(arguments)))
+    return int(arguments.run(arguments))
 
 
 def new_parser() -> argparse.ArgumentParser:

@@ -117,6 +117,13 @@ def _ask_store(store: Store, config: Config, status: _Status) -> None:
     table, status.hold = read_view(store)
     status.fleet = census(Fleet(table, ratio_keys(config.settings)))
     status.store_problems, status.store_warnings = store_problems(store), store_warnings(store)
+    if any(key.startswith("filter_tenant_id") for key in table.aggregate_keys) and not (
+        config.settings.scheduler.limit_tenants_to_placement_aggregate
+        or any("MultiTenancy" in name for name in config.settings.filter_scheduler.enabled_filters)
+    ):
+        status.store_warnings.append(
+            "Aggregates have filter_tenant_id, but AggregateMultiTenancyIsolation is not in enabled_filters"
+        )
     with suppress(redis.RedisError):  # an ACL may forbid it
         info: Any = store.redis.info()
         status.redis.details = {"version": str(info["redis_version"]), "used_memory": info["used_memory"]}

@@ -80,8 +80,8 @@ def with_current_name(entry: Entry) -> Entry | None:
 
 def complaint_about(entry: Entry) -> Complaint | None:
     """Say why an entry that names none of our options looks like a mistake, unless it is someone else's."""
-    if entry.section == "placement":  # keystoneauth's options, which depend on auth_type
-        return None
+    if entry.section == "placement":  # it has keystoneauth's options, which depend on auth_type
+        return _misplaced_limit(entry)
     if entry.key in _RETIRED:
         return Complaint(f"{entry} is ignored: Nova has removed it")
     if entry.key in _NOT_OURS or _is_library_alias(entry) or _belongs_to_a_plugin(entry):
@@ -91,7 +91,10 @@ def complaint_about(entry: Entry) -> Complaint | None:
     if entry.section not in known_options():
         return _about_its_section(entry)
     if likely := _likely_option(entry.section, entry.key):
-        return Complaint(f"{entry} is ignored; did you mean [{likely[0]}] {likely[1]}?", likely)
+        is_sure = _likely_option(entry.section, entry.key, 0.85) == likely  # if not, it may be a plugin's
+        return Complaint(
+            f"{entry} is ignored; did you mean [{likely[0]}] {likely[1]}?", likely if is_sure else None
+        )
     return (
         None
         if entry.section in _SHARED_SECTIONS
@@ -101,23 +104,28 @@ def complaint_about(entry: Entry) -> Complaint | None:
 
 def _about_its_section(entry: Entry) -> Complaint | None:
     sections = {section.lower(): section for section in known_options()}
-    if near := difflib.get_close_matches(entry.section, sections, n=1, cutoff=0.8):
-        likely = _likely_option(sections[near[0]], entry.key)
-        likely = likely if likely and (likely[0] == sections[near[0]] or near[0] == "default") else None
-    else:  # other services' sections use short keys such as `driver` too
-        limits = (each for each in SCHEDULING_LIMITS | HOST_LIMITS if each[0] != "agent" and "_" in each[1])
-        likely = next((each for each in limits if each[1] == entry.key), None)
+    if not (near := difflib.get_close_matches(entry.section, sections, n=1, cutoff=0.8)):
+        return _misplaced_limit(entry)
+    likely = _likely_option(sections[near[0]], entry.key)
+    likely = likely if likely and (likely[0] == sections[near[0]] or near[0] == "default") else None
     return likely and Complaint(f"{entry} is ignored; did you mean the section [{likely[0]}]?", likely)
 
 
-def _likely_option(section: str, key: str) -> tuple[str, str] | None:
+def _misplaced_limit(entry: Entry) -> Complaint | None:
+    # Other services' sections use short keys such as `driver` too.
+    limits = (each for each in SCHEDULING_LIMITS | HOST_LIMITS if each[0] != "agent" and "_" in each[1])
+    likely = next((each for each in limits if each[1].rstrip("s") == entry.key.rstrip("s")), None)
+    return likely and Complaint(f"{entry} is ignored; did you mean [{likely[0]}] {likely[1]}?", likely)
+
+
+def _likely_option(section: str, key: str, likeness: float = 0.7) -> tuple[str, str] | None:
     known, shared = known_options(), section in _SHARED_SECTIONS
     places = {name: (home, name) for home, options in known.items() for name in options}
     places |= {old.removeprefix("scheduler_"): new for old, new in _OLD_DEFAULT_NAMES.items()}
     places |= {"scheduler_enabled_filters": places["enabled_filters"], "filters": places["enabled_filters"]}
     places |= _OLD_DEFAULT_NAMES | {name: (section, name) for name in known[section]}
     near = difflib.get_close_matches(
-        key.lower().replace("-", "_"), places, n=1, cutoff=0.92 if shared else 0.7
+        key.lower().replace("-", "_"), places, n=1, cutoff=0.92 if shared else likeness
     )
     return places[near[0]] if near and not (shared and places[near[0]][0].startswith("oslo_")) else None
 

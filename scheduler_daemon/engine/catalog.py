@@ -62,3 +62,10 @@ REMOVED_FROM_NOVA = {
     "RetryFilter",
     "TypeAffinityFilter",
 }
+# A class of one of these names in Nova's folders is a site's own.
+NOT_IN_NOVA = {
+    *REMOVED_FROM_NOVA,
+    *_classes(Filter, location, resources),
+    *(weigher.__name__ for weigher in _OFF_UNLESS_LISTED),
+    *("IsolatedAggregateFilter", "ProvidersFilter", "ServerGroupSpreadFilter", "TenantAggregateFilter"),
+}

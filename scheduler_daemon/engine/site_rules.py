@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+from scheduler_daemon.engine.catalog import NOT_IN_NOVA
+
 _PUBLIC_CLASS = re.compile(rb"^class ([A-Za-z]\w*)", re.MULTILINE)
 _NOVAS_HELPERS = ("__init__", "utils", "extra_specs_ops")
 
@@ -33,7 +35,7 @@ def is_novas_own(kind: type, built_in: Collection[str]) -> bool:
 def is_novas_module(module: str, class_name: str) -> bool:
     """Return whether Nova itself keeps a rule of this name in this module, whose name is then part of it."""
     package, _, stem = module.rpartition(".")
-    if package not in ("nova.scheduler.filters", "nova.scheduler.weights"):
+    if package not in ("nova.scheduler.filters", "nova.scheduler.weights") or class_name in NOT_IN_NOVA:
         return False
     words = stem.removesuffix("_filter").replace("_", "")
     return words in class_name.lower() or stem in _OTHER_NAMES

@@ -11,7 +11,14 @@ from scheduler_daemon.fit.features import Features
 from scheduler_daemon.fit.guest_cells import invalid
 from scheduler_daemon.model.request import RequestSpec
 
-_SWITCHES = ("cpu_realtime", "ephemeral_encryption", "locked_memory", "mem_encryption", "virtio_packed_ring")
+_SWITCHES = (
+    "cpu_realtime",
+    "ephemeral_encryption",
+    "firmware_stateless",
+    "locked_memory",
+    "mem_encryption",
+    "virtio_packed_ring",
+)
 _HARDWARE = (
     *_SWITCHES,
     *(
@@ -28,6 +35,10 @@ _HARDWARE = (
 _KEYS = (
     *(f"hw:{name}" for name in _HARDWARE),
     *("accel:device_profile", "group_policy", "os:secure_boot", "pci_passthrough:alias"),
+)
+_PROPERTIES = (
+    *(key.replace(":", "_") for key in _KEYS if key.startswith(("hw:", "os:"))),
+    *("architecture", "hw_architecture", "hw_firmware_type", "hw_vm_mode", "hypervisor_type", "img_hv_type"),
 )
 _SCOPES = ("resources", "trait", "capabilities", "aggregate_instance_extra_specs")
 _NUMBERED_SCOPE = re.compile(r"(resources|trait)[\w-]+", re.ASCII)
@@ -51,9 +62,11 @@ def check_flavor_and_image(spec: RequestSpec, settings: Settings) -> None:
     for name in _SWITCHES:
         if not all(is_valid_boolstr(each) for each in Features(spec).both(f"hw:{name}") if each):
             raise invalid(f"hw:{name} and hw_{name} must be true or false")
-    for key in spec.image.properties:
-        if key.lower().startswith("trait:"):  # those that are well formed have become traits_required
+    for key in list(spec.image.properties)[:_MOST_SPELLING_CHECKS]:
+        if key.lower().startswith(("trait:", "traits:")):  # well-formed ones have become traits_required
             raise invalid(f"the image's {key[:80]!r}: expected trait:NAME = required")
+        if key not in _PROPERTIES:
+            _refuse_near_miss(f"the image's {key[:80]!r}", key, _PROPERTIES)
 
 
 def check_hints_and_group(spec: RequestSpec, settings: Settings) -> None:
@@ -80,7 +93,8 @@ def _has_default_filters(settings: Settings) -> bool:
 def _refuse_without_filter(what: str, name: str, settings: Settings) -> None:
     """An operator who lists the filters has chosen what is ignored, as in Nova."""
     if _has_default_filters(settings):
-        raise invalid(f"{what} needs {name}, which is not in [filter_scheduler] enabled_filters")
+        line = ",".join((*STANDALONE_FILTERS, name))
+        raise invalid(f"{what} needs {name}; set [filter_scheduler] enabled_filters = {line}")
 
 
 def _refuse_near_miss(what: str, word: str, known: tuple[str, ...], rest: str = "") -> None:

@@ -104,6 +104,10 @@ def _fleet_in(document: Document) -> FleetSnapshot:
                     raise FieldError(("aggregates", index, "providers"), problem)
         for index, group in enumerate(file.groups):
             _note(seen, ("groups", index), "group", group.uuid)
+        # Release 1 wrote every flag of every node, so there a false one is nobody's wish.
+        states_all = (
+            is_dump and not file.dump and all(None not in (h.disabled, h.forced_down) for h in file.hosts)
+        )
         nodes = []
         for index, host in enumerate(file.hosts):
             for entry in _expand(host, ("hosts", index)):
@@ -111,7 +115,9 @@ def _fleet_in(document: Document) -> FleetSnapshot:
                 _note(seen, ("hosts", index), "node uuid", entry.report.uuid)
                 for instance in entry.pending:
                     _note(seen, ("hosts", index), "pending instance", instance.uuid)
-                nodes.append(entry)
+                nodes.append(
+                    msgspec.structs.replace(entry, stated_false=frozenset()) if states_all else entry
+                )
         for index, retired in enumerate(file.retired):
             _note(seen, ("retired", index), "node", retired.node)
     return FleetSnapshot(nodes, file.aggregates, file.groups, file.retired, is_dump)

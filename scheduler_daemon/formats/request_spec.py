@@ -1,5 +1,6 @@
 """The one parser of a request's spec, for the wire, the client, files and the command line."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -15,6 +16,16 @@ _SHORT_NAMES = {
     "hints": "scheduler_hints",
 }
 _KEYS = (*_SHORT_NAMES, *RequestSpec.__struct_fields__)
+# A plain spec may have unknown keys, but these are restrictions under the wrong name or in the wrong place.
+_MISPLACED = {
+    "": re.compile("zone|az|(server_)?group(_id|_uuid)?|extra_specs|properties|traits?|(host|node)(name|s)?"),
+    "flavor": re.compile(".*:.*|specs|properties|traits?"),
+    "image": re.compile("(hw|os|img)_(?!hash_|hidden).*|.*:.*|architecture|metadata"),
+    "instance_group": re.compile("id|group_(uu)?id|max_server.*|spread_by"),
+    "requested_destination": re.compile(
+        ".*(host|node).+|.+(host|node)|name|uuid|(availability_)?zone|aggregate"
+    ),
+}
 
 
 def parse_spec(data: Any, place: Place, source: str, other_keys: Collection[str] = ()) -> RequestSpec:
@@ -29,6 +40,8 @@ def parse_spec(data: Any, place: Place, source: str, other_keys: Collection[str]
         if fields.get(long):
             raise FieldError((*place, short), f"cannot stand beside {long}, which means the same")
         fields[long] = fields.pop(short)
+    if source == "plain":
+        _refuse_misplaced({"": {key: data[key] for key in data.keys() - _KEYS}, **fields}, place, written_as)
     _split_zone(fields, place, source)
     _simplify_novas_objects(fields)
     try:
@@ -38,6 +51,14 @@ def parse_spec(data: Any, place: Place, source: str, other_keys: Collection[str]
         if inside and inside[0] in written_as:
             raise FieldError((*place, written_as[str(inside[0])], *inside[1:]), error.problem) from None
         raise
+
+
+def _refuse_misplaced(parts: dict[str, Any], place: Place, written_as: dict[str, str]) -> None:
+    for name, pattern in _MISPLACED.items():
+        for key, value in parts[name].items() if isinstance(parts.get(name), dict) else ():
+            if value and pattern.fullmatch(key) and not (key == "id" and isinstance(value, int)):
+                path = filter(None, (written_as.get(name, name), key))
+                raise FieldError((*place, *path), "would be ignored; see the keys of a request file")
 
 
 def _split_zone(fields: dict[str, Any], place: Place, source: str) -> None:

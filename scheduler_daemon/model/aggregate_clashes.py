@@ -1,7 +1,7 @@
 """Aggregates that contradict each other."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.fields import canonical_json
@@ -47,3 +47,12 @@ def _values(aggregates: Iterable[Aggregate], host_of: Mapping[str, str]) -> tupl
         for provider in aggregate.providers:
             providers[provider.name].setdefault(canonical_json(provider).decode(), aggregate.name)
     return zones, providers
+
+
+def refuse_other_spellings(names: Iterable[str], hosts: Collection[str]) -> None:
+    """Raise InvalidInput for a name that differs from a host's only in case or domain, and so misses it."""
+    spellings = {spelling.lower(): host for host in hosts for spelling in (host.partition(".")[0], host)}
+    for name in sorted({*names}.difference(hosts)):
+        host = spellings.get(name.lower()) or spellings.get(name.lower().partition(".")[0], "")
+        if host and (name.lower() == host.lower() or "." not in name or "." not in host):
+            raise InvalidInput(f"The fleet has no host {name!r}; did you mean {host}?")

@@ -24,7 +24,7 @@ class UnsavedChanges:
         finish_change(self._store)
         before, self._seen = self._seen, unsaved_revision(self._store)
         # At the first sight, its own command is most likely still saving it.
-        if self._seen and self._seen == before and time.monotonic() >= self._next_try:
+        if self._seen and before and time.monotonic() >= self._next_try:
             try:
                 save(self._store)
             except NotSaved as error:

@@ -6,13 +6,23 @@ import msgspec
 
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.store.connection import Store
-from scheduler_daemon.store.mirror import decode_aggregate
+from scheduler_daemon.store.mirror import decode_aggregate, decode_state
 
 
 def read_aggregates(store: Store) -> dict[str, Aggregate]:
     """By name, in order."""
     aggregates = map(decode_aggregate, store.scan("aggregates").values())
     return {each.name: each for each in sorted(aggregates, key=lambda each: each.name)}
+
+
+def hosts_of_zoned_nodes(store: Store, aggregates: Iterable[Aggregate]) -> dict[str, str]:
+    """Return the host of each stored node that one of these aggregates puts in a zone."""
+    members = {member for each in aggregates if each.availability_zone for member in each.hosts}
+    return {node: decode_state(packed).host for node, packed in store.get_many("states", [*members]).items()}
+
+
+def stored_hosts(store: Store) -> set[str]:
+    return {decode_state(packed).host for packed in store.scan("states").values()}
 
 
 def put_novas_aggregates(store: Store, aggregates: Iterable[Aggregate], once: str | None = None) -> None:

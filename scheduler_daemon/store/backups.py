@@ -2,6 +2,9 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
+
+import redis
 
 from scheduler_daemon.model.snapshot import FleetSnapshot
 from scheduler_daemon.store.connection import Store
@@ -10,7 +13,10 @@ _REMEMBERED = 1000
 
 
 def note_backup(store: Store, text: bytes) -> None:
-    with store.reaching():
+    with (
+        store.reaching(),
+        suppress(redis.ResponseError),
+    ):  # a Redis that is full, or a replica, takes no writes
         store.redis.zadd(store.key("backups"), {hashlib.sha256(text).hexdigest(): store.redis.time()[0]})
         store.redis.zremrangebyrank(store.key("backups"), 0, -_REMEMBERED - 1)
 

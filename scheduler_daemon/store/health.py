@@ -13,10 +13,11 @@ _MOST_LISTED = 20
 
 def store_problems(store: Store) -> list[str]:
     """List what needs an operator before the store's picture of the fleet can be trusted."""
+    problems = store.scan("problems")
     reported = [
         f"The agent of {node}: {problem}"
-        for node, packed in sorted(store.scan("problems").items())
-        for problem in msgspec.json.decode(packed, type=list[str])
+        for node in store.get_many("nodes", sorted(problems))  # a retired node's agent may still write
+        for problem in msgspec.json.decode(problems[node], type=list[str])
     ]
     if (more := len(reported) - _MOST_LISTED) > 0:
         reported[_MOST_LISTED:] = [f"Agents report {more} more problems"]

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec import structs
 
-from scheduler_daemon.model.aggregate_clashes import refuse_clashes
+from scheduler_daemon.model.aggregate_clashes import refuse_clashes, refuse_other_spellings
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.fields import derived_uuid
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
-from scheduler_daemon.store.aggregates import read_aggregates, to_write
+from scheduler_daemon.model.text import first_few
+from scheduler_daemon.store.aggregates import hosts_of_zoned_nodes, read_aggregates, stored_hosts, to_write
 from scheduler_daemon.store.changes import Change, make_change
 from scheduler_daemon.store.connection import Store
 from scheduler_daemon.store.loaded_claims import LoadedClaims
@@ -109,8 +110,11 @@ class _Load:
         ]
         names, uuids = {each.name for each in loaded}, {each.uuid for each in loaded}
         others = [each for each in stored.values() if each.name not in names and each.uuid not in uuids]
-        host_of = {node: state.host for node, state in self._states.items()}
+        host_of = hosts_of_zoned_nodes(self._store, [*others, *loaded] if loaded else ())
         host_of |= {entry.report.node: entry.report.host for entry in self._snapshot.nodes}
+        unknown = {member for each in loaded for member in each.hosts}.difference(host_of, self._states)
+        if unknown and not self._snapshot.is_dump:
+            refuse_other_spellings(unknown, stored_hosts(self._store).union(host_of.values()))
         refuse_clashes(
             [*others, *loaded], [stored.values(), loaded if self._snapshot.is_dump else ()], host_of
         )
@@ -119,6 +123,10 @@ class _Load:
                 self._change.batches[0].aggregates.append(to_write(each))
                 action = "replace the aggregate" if each.name in stored else "add the aggregate"
                 self._result.changes.append((action, each.name))
+                if (old := stored.get(each.name)) and (
+                    lost := sorted({*old.hosts} - {*each.hosts} | old.metadata.keys() - each.metadata.keys())
+                ):
+                    self._result.left_out.append(f"The file's aggregate {old.name} lacks {first_few(lost)}")
         return [*others, *loaded]
 
     def _is_retired(self, node: str) -> bool:
@@ -127,7 +135,9 @@ class _Load:
     def _writes(self, entry: NodeEntry) -> bool:
         """Decide as load_node in changes.lua does, which looks again at the moment of writing."""
         node = entry.report.node
-        return not (entry.agent or entry.down) if self._is_retired(node) else node not in self._reported
+        if self._is_retired(node):
+            return not (entry.agent or entry.down or self._snapshot.is_dump)
+        return node not in self._reported
 
     def _check_uuids(self, written: Mapping[str, NodeEntry]) -> None:
         owners = self._store.get_many("uuids", [entry.report.uuid for entry in written.values()])

@@ -30,5 +30,7 @@ def record_fingerprint(store: Store) -> str:
         curated = [name.decode() for name in store.redis.sscan_iter(store.key("curated"), count=1000)]
     states = {node: decode_state(packed) for node, packed in store.get_many("states", curated).items()}
     withheld = sorted(node for node, state in states.items() if state.disabled or state.forced_down)
-    store.run("fingerprint", revision=revision, fingerprint=digest_of(aggregates, withheld))
+    # Agents take hand-written nodes over without a revision, so those count only where there is nothing else.
+    digest = digest_of(aggregates, withheld) if aggregates or withheld else digest_of(sorted(curated))
+    store.run("fingerprint", revision=revision, fingerprint=digest)
     return revision

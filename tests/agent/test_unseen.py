@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
@@ -120,3 +121,34 @@ def test_a_config_that_is_rejected_shows_in_status(agent, deployment, seen):
     agent.run(agent.stop)
     deployment.configure(agent={"resources": ""})
     assert "keeping the old config" in seen()[1]
+
+
+def test_a_directory_that_is_deleted_and_made_again(agent, folder):
+    shutil.rmtree(folder)
+    folder.mkdir()
+    assert len(agent.step().instances) == 2
+
+
+def test_an_old_marker_hides_no_later_loss(agent, new_agent, folder):
+    (folder / ".complete").touch()
+    agent.step()
+    for path in folder.glob("*.yaml"):
+        path.unlink()
+    assert len(new_agent().step().instances) == 2
+
+
+@pytest.mark.parametrize("kind", ["another name", "a broken link"])
+def test_any_instance_of_unknown_size_withholds_the_node(agent, folder, kind):
+    if kind == "another name":
+        (folder / "vm1.json").write_text(json.dumps({"uuid": uid("c"), "resources": {"VCPU": "2x"}}))
+    else:
+        (folder / f"{uid('c')}.json").symlink_to("/no/such")
+    assert agent.step().traits == ["COMPUTE_STATUS_DISABLED"]
+
+
+def test_a_retired_node_has_no_problems(agent, folder, schedctl, deployment):
+    schedctl("host", "retire", "test-host", "--yes")
+    shutil.rmtree(folder)
+    with pytest.raises(api.InvalidInput):
+        agent.step()
+    assert "The agent of" not in deployment.run("schedctl", "status").stdout

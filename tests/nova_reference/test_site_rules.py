@@ -64,6 +64,8 @@ def site(tmp_path):
         ("site_rules", "SiteWeigher", "weight_classes = site_rules.everything"),
         ("nova/scheduler/filters/site", "SiteFilter", "enabled_filters = SiteFilter"),
         ("nova/scheduler/weights/site", "SiteWeigher", ""),
+        ("nova/scheduler/weights/ram_stack", "RAMStackWeigher", ""),
+        ("nova/scheduler/filters/disk_filter", "DiskFilter", "enabled_filters = DiskFilter"),
         (
             "nova/scheduler/weights/site",
             "RAMWeigher",

@@ -53,7 +53,9 @@ class TestDumps:
                 api.read_fleet_file(path)
 
     @pytest.mark.parametrize("unbuffered", ["", "1"])
-    @pytest.mark.parametrize("command", ["fleet dump", "host list", "fleet dump --output out"])
+    @pytest.mark.parametrize(
+        "command", ["fleet dump", "completion bash", "host list", "fleet dump --output out"]
+    )
     def test_a_failed_write_is_an_error(self, deployment, command, unbuffered):
         deployment.load(EXAMPLES / "fleet.yaml")
         with (deployment.folder / "printed").open("w") as file:
@@ -94,6 +96,13 @@ class TestDumps:
         schedctl("fleet", "dump", "--output", path, "--force")
         assert path.read_text() != backup
 
+    def test_a_full_redis_can_be_backed_up(self, deployment, new_redis, schedctl, tmp_path):
+        deployment.configure(store={"url": (server := new_redis()).url})
+        deployment.load({"hosts": [H1]})
+        server.client.config_set("maxmemory", 1)
+        schedctl("fleet", "dump", "--output", path := tmp_path / "backup.json")
+        assert len(api.read_fleet_file(path).nodes) == 1
+
     def test_output_follows_deliberate_changes(self, ledger, schedctl, tmp_path):
         ledger.load(api.NodeEntry(node("h1"), disabled=True), aggregates=[ZONE])
         for command in ("host enable h1", "aggregate delete z", "host retire h1", "fleet resume"):
@@ -107,7 +116,8 @@ class TestLoads:
         load({"hosts": [H1]})
         backup = schedctl("fleet", "dump")
         schedctl("host", "disable", "h1", "--down", "--reason", "fans")
-        for data in ({"hosts": [H1]}, backup):
+        release_1 = {"format": 1, "hosts": [H1 | {"disabled": False, "forced_down": False}]}
+        for data in ({"hosts": [H1]}, backup, release_1):
             load(data)
             shown = schedctl("host", "show", "h1")
             assert (shown["disabled"], shown["forced_down"], shown["disabled_reason"]) == (True, True, "fans")
@@ -120,8 +130,24 @@ class TestLoads:
         ledger.load(node("h1"))
         assert ledger.dump().nodes == [api.NodeEntry(node("h1", instance("a")), agent=True, down=True)]
 
-    def test_an_old_backup_does_not_bring_back_a_retired_host(self, ledger, schedctl, load):
-        ledger.agent.report(node("h1", instance("a")))
+    def test_a_load_names_what_it_takes_from_an_aggregate(self, ledger, schedctl, load):
+        ledger.load(node("h1"), aggregates=[ZONE])
+        load({"aggregates": [{"name": "z"}]}, "--dry-run")
+        assert "z lacks availability_zone, h1" in schedctl.errors
+
+    @pytest.mark.parametrize("member", ["H1", "h1.example.org"])
+    def test_a_member_that_would_miss_its_host_is_refused(self, schedctl, load, member):
+        load({"hosts": [H1], "aggregates": [{"name": "z", "hosts": [member]}]}, status=2)
+        assert "did you mean h1?" in schedctl.errors
+
+    def test_a_zone_that_lists_the_node_clashes_with_one_that_lists_its_host(self, ledger, schedctl):
+        ledger.load(node("h1", node="n1"), aggregates=[replace(ZONE, name="y", uuid="", hosts=["n1"])])
+        schedctl("aggregate", "set", "other", "availability_zone=other")
+        schedctl("aggregate", "add-host", "other", "h1", status=2)
+
+    @pytest.mark.parametrize("has_agent", [True, False])
+    def test_an_old_backup_does_not_bring_back_a_retired_host(self, ledger, schedctl, load, has_agent):
+        (ledger.agent.report if has_agent else ledger.load)(node("h1", instance("a")))
         backup = schedctl("fleet", "dump")
         schedctl("host", "retire", "h1", "--yes")
         load(backup)

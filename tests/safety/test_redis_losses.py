@@ -1,6 +1,7 @@
 """Power cuts, restarts from older snapshots, and refills."""
 
 import signal
+import uuid
 
 import pytest
 
@@ -170,3 +171,28 @@ def test_a_cast_taken_during_an_outage_outlives_its_worker(
     deployment.start_daemon()
     with pytest.raises(api.NoValidHost, match="kept for other projects"):
         cloud.place_when_back("a", spec(project_id="other"))
+
+
+def test_casts_that_keep_coming_are_saved(deployment, new_redis, rabbit_server, closing):
+    deployment.configure(store={"url": (redis := new_redis(*AS_DEBIAN_SHIPS_IT)).url})
+    deployment.start_daemon()
+    client = closing(Wire(api.Config([deployment.config_file]), rabbit_server)).client(fanout=True)
+
+    def is_saved_after_one_more():
+        client.cast(
+            {}, "update_aggregates", aggregates=[wrap("Aggregate", "1.3", {"name": uuid.uuid4().hex})]
+        )
+        return (redis.folder / "dump.rdb").exists()
+
+    wait_for(is_saved_after_one_more, seconds=10)
+
+
+def test_other_nodes_do_not_make_up_for_lost_ones(new_redis):
+    ledger = Ledger((redis := new_redis()).url)
+    ledger.load(node("h1"))
+    ledger.worker.keep_up()
+    redis.client.flushall()
+    for name in ("other", "another"):
+        with pytest.raises(api.SchedulerUnavailable, match="has lost data"):
+            ledger.place(spec(), "a")
+        ledger.load(node(name))

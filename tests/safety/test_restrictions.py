@@ -53,6 +53,8 @@ class TestTenants:
             ("filter_schedular", "enabled_filters"),
             ("filters", "enabled_filters"),
             ("scheduler", "enabled_filters"),
+            ("placement", "enabled_filters"),
+            ("filters", "enabled_filter"),
             ("DEFAULT", "scheduler_enabled_filters"),
             ("scheduler", "limit_tenant_to_placement_aggregate"),
             ("scheduler", "json_config_locaton"),
@@ -70,6 +72,15 @@ class TestTenants:
     def test_the_daemon_does_not_start_without_its_restrictions(self, deployment, section, option):
         deployment.configure(**{section: option})
         assert deployment.start("scheduler-daemon").popen.wait(30) == 2
+
+    def test_an_option_that_only_resembles_a_restriction_draws_a_warning(self, deployment, schedctl):
+        deployment.configure(filter_scheduler={"max_gpus_per_host": 4})
+        assert len(schedctl("config", "check")["warnings"]) == 1
+
+    def test_status_names_an_isolation_that_no_filter_reads(self, deployment, config, schedctl):
+        deployment.configure(filter_scheduler={"enabled_filters": "ComputeFilter"})
+        api.load_fleet(config, fleet(aggregates=[RESERVED]))
+        assert "filter_tenant_id" in str(schedctl("status", status=1)["warnings"])
 
     @pytest.mark.parametrize("is_known", [True, False])
     def test_a_nodes_name_stands_for_its_host(self, config, schedctl, explain, is_known):
@@ -135,6 +146,8 @@ class TestRequestsThatNoApiHasChecked:
             ({"group": {"policy": "affinity", "rules": {"max_server_per_host": 1}}}, "anti-affinity"),
             ({"image": {"properties": {"trait:CUSTOM_A": "Required"}}}, "trait:CUSTOM_A"),
             ({"image": {"properties": {"hw_mem_encryption": "ture"}}}, "mem_encryption"),
+            ({"image": {"properties": {"hw:cpu_policy": "dedicated"}}}, "hw_cpu_policy"),
+            ({"image": {"properties": {"hw_architecure": "aarch64"}}}, "hw_architecture"),
         ],
         ids=str,
     )
@@ -202,6 +215,11 @@ class TestOneParser:
             ({"group": {"policy": "anti-affinity", "rules": {"max_servers_per_host": 2}}}, "group.rules"),
             ({"group": apart, "instance_group": apart}, "beside"),
             ({"count": 2}, "instance_uuids"),
+            ({"zone": "az9"}, "zone: would be ignored"),
+            ({"extra_specs": {"trait:CUSTOM_X": "required"}}, "extra_specs: would be ignored"),
+            ({"destination": {"hostname": "small"}}, "destination.hostname"),
+            ({"image": {"hw_architecture": "aarch64"}}, "image.hw_architecture"),
+            ({"group": {"policy": "anti-affinity", "id": uid("g")}}, "group.id"),
         ):
             with pytest.raises(oslo_messaging.RemoteError, match="InvalidRequest") as caught:
                 plain("refused", **fields)
