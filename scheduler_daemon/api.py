@@ -7,9 +7,8 @@ from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.engine.drivers import Driver, HostManager
 from scheduler_daemon.engine.shortlist import Shortlist
-from scheduler_daemon.filters import BaseHostFilter, Filter
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Column, Mask
+from scheduler_daemon.filters.base import BaseHostFilter, Filter
+from scheduler_daemon.fleet.column_cache import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState
 from scheduler_daemon.formats.fleet_file import checked_fleet, read_fleet_file
@@ -47,12 +46,13 @@ from scheduler_daemon.model.selection import NumaLimits, Selection
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.model.topology import CellUse, DeviceUse, Inventory, NumaCell, PciPool, Provider
+from scheduler_daemon.rules.request import Request
 from scheduler_daemon.service.worker import Service
 from scheduler_daemon.store import snapshots
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.loading import load_snapshot
 from scheduler_daemon.store.reporter import Reporter
-from scheduler_daemon.weights import BaseHostWeigher, Weigher
+from scheduler_daemon.weights.base import BaseHostWeigher, Weigher
 
 __all__ = [
     "Aggregate",

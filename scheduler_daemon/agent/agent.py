@@ -46,7 +46,7 @@ class Agent:
         machine, hypervisor = Machine(config, last), _hypervisor(config)
         try:
             files.refresh()
-            checked(machine.report(files, hypervisor.survey() if hypervisor else None))
+            checked(machine.report(files, hypervisor.read_state() if hypervisor else None))
         except SchedulerError:
             if hypervisor:
                 hypervisor.close()
@@ -86,7 +86,7 @@ class Agent:
         """Return the node's report: the recent one, unless there is news."""
         hypervisor = self._hypervisor
         if self._files.refresh() or not recent or (hypervisor and hypervisor.has_news):
-            return self._machine.report(self._files, hypervisor.survey() if hypervisor else None)
+            return self._machine.report(self._files, hypervisor.read_state() if hypervisor else None)
         return recent
 
     def _report_problems(self, found: list[str], *, again: bool) -> None:

@@ -11,7 +11,7 @@ import libvirt
 
 from scheduler_daemon.agent.domain_xml import Domain, parse_device, parse_domain
 from scheduler_daemon.agent.host_xml import parse_capabilities
-from scheduler_daemon.agent.survey import Survey
+from scheduler_daemon.agent.hypervisor_state import HypervisorState
 from scheduler_daemon.model.errors import SchedulerUnavailable
 from scheduler_daemon.model.text import mask_passwords
 
@@ -44,13 +44,13 @@ class Hypervisor:
     def has_news(self) -> bool:
         return self._connection is None or self._event.is_set()
 
-    def survey(self) -> Survey:
+    def read_state(self) -> HypervisorState:
         """Connects if need be. It raises rather than give a list of domains that may be short."""
         self._event.clear()
         try:
             if self._connection is None:
                 self._connect()
-            return self._survey()
+            return self._read_state()
         except _UNREADABLE as error:
             self.close()
             raise SchedulerUnavailable(
@@ -74,7 +74,7 @@ class Hypervisor:
             self._event.set()
 
         self._connection = connection = libvirt.openReadOnly(self._uri)
-        # A driver may lack any of these. The survey at each heartbeat then finds the change.
+        # A driver may lack any of these. The state at each heartbeat then finds the change.
         with suppress(libvirt.libvirtError):
             self._subscription = connection.domainEventRegisterAny(
                 None, libvirt.VIR_DOMAIN_EVENT_ID_LIFECYCLE, note, None
@@ -84,7 +84,7 @@ class Hypervisor:
         with suppress(libvirt.libvirtError):
             connection.setKeepAlive(_KEEPALIVE_SECONDS, _KEEPALIVE_TRIES)
 
-    def _survey(self) -> Survey:
+    def _read_state(self) -> HypervisorState:
         connection = self._connection
         domains: dict[str, Domain] = {}
         unreadable: dict[str, Domain | None] = {}
@@ -101,10 +101,10 @@ class Hypervisor:
                     continue  # deleted since it was listed
                 problems.append(f"Cannot read the domain {uuid}, so it keeps its room: {error}")
                 unreadable[uuid] = _bare_size(handle)
-        # These come last, so that a connection lost among the domains fails the whole survey.
+        # These come last, so that a connection lost among the domains fails the whole state.
         _, memory_mb, cpu_count, *_ = connection.getInfo()
         capabilities = parse_capabilities(connection.getCapabilities(), cpu_count, self._expand_cpu)
-        return Survey(
+        return HypervisorState(
             capabilities,
             memory_mb,
             connection.getType(),

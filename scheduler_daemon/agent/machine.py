@@ -11,10 +11,10 @@ from oslo_utils.strutils import bool_from_string
 from scheduler_daemon.agent import cpus
 from scheduler_daemon.agent.cpus import CpuSets
 from scheduler_daemon.agent.disk import Disk, DiskSize
+from scheduler_daemon.agent.hypervisor_state import HypervisorState
 from scheduler_daemon.agent.instance_files import InstanceFiles
+from scheduler_daemon.agent.instance_tracker import InstanceTracker
 from scheduler_daemon.agent.parts_file import read_parts
-from scheduler_daemon.agent.roster import Roster
-from scheduler_daemon.agent.survey import Survey
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.conf.names import HOST_LIMITS
 from scheduler_daemon.conf.pairs import parse_pairs
@@ -41,7 +41,7 @@ class Machine:
         powering = config.entry("libvirt", "cpu_power_management")
         self._powers_cpus_down = bool(powering and bool_from_string(powering.value))
         self.last, self.problems = last, list[str]()
-        self._disk, self._roster = Disk(config), Roster(last.instances if last else [])
+        self._disk, self._tracker = Disk(config), InstanceTracker(last.instances if last else [])
         self._metrics: dict[str, float] = {}
         psutil.cpu_percent()  # the first reading only starts the clock
 
@@ -49,13 +49,13 @@ class Machine:
     def node_name(self) -> str:
         return self._agent.node or self._general.host
 
-    def report(self, files: InstanceFiles, survey: Survey | None) -> Node:
+    def report(self, files: InstanceFiles, state: HypervisorState | None) -> Node:
         self.problems = files.problems
         disk = self._disk_size(is_in_doubt=bool(files.unseen))
-        sets, cells, offline = self._cpus_and_cells(survey)
+        sets, cells, offline = self._cpus_and_cells(state)
         totals = {
             **{name: len(each) for name, each in zip(("VCPU", "PCPU"), sets, strict=True) if each},
-            "MEMORY_MB": survey.memory_mb if survey else psutil.virtual_memory().total // _MB,
+            "MEMORY_MB": state.memory_mb if state else psutil.virtual_memory().total // _MB,
             "DISK_GB": disk.total_gb,
             **self._totals,
         }
@@ -79,18 +79,18 @@ class Machine:
             pci_pools=self._parts.pci_pools,
             providers=self._parts.providers,
         )
-        if survey:
+        if state:
             node = replace(
                 node,
-                hypervisor_type=survey.hypervisor_type,
-                hypervisor_version=survey.hypervisor_version,
-                cpu_info=survey.capabilities.cpu_info,
-                supported_instances=survey.capabilities.supported_instances,
+                hypervisor_type=state.hypervisor_type,
+                hypervisor_version=state.hypervisor_version,
+                cpu_info=state.capabilities.cpu_info,
+                supported_instances=state.capabilities.supported_instances,
             )
         self.last = replace(
-            node, instances=self._roster.update(node, sets.dedicated, files.instances, survey)
+            node, instances=self._tracker.update(node, sets.dedicated, files.instances, state)
         )
-        self.problems += self._roster.problems
+        self.problems += self._tracker.problems
         return self.last
 
     def _stated(self) -> set[str]:
@@ -119,7 +119,9 @@ class Machine:
             return DiskSize(old.total, last.disk_available_least)
         return size
 
-    def _cpus_and_cells(self, survey: Survey | None) -> tuple[CpuSets, list[NumaCell], frozenset[int]]:
+    def _cpus_and_cells(
+        self, state: HypervisorState | None
+    ) -> tuple[CpuSets, list[NumaCell], frozenset[int]]:
         """Return the CPUs on offer, the cells, and those of the CPUs that cannot be used now."""
         stated, none = self._parts.numa, frozenset[int]()
         if stated and any(sets := cpus.cpus_in(stated)):
@@ -130,10 +132,10 @@ class Machine:
                 )
             return sets, stated, none
         online, cells = frozenset(range(psutil.cpu_count() or 1)), []
-        if survey:
-            online = survey.capabilities.cpus
+        if state:
+            online = state.capabilities.cpus
             cells = cpus.with_unseen_cpus(
-                survey.capabilities.cells, self.last.numa if self.last else [], online
+                state.capabilities.cells, self.last.numa if self.last else [], online
             )
         sets = cpus.configured_cpus(self._settings, online | cpus.cpus_in(cells).shared) or CpuSets(
             online, none

@@ -9,8 +9,8 @@ from scheduler_daemon.cli.live import LiveFleet, refuse_in_nova_cloud
 from scheduler_daemon.cli.output import print_json, print_table, say
 from scheduler_daemon.cli.subcommands import Subcommands, pair_argument
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.fleet.census import usage_of
-from scheduler_daemon.fleet.fleet import in_aggregate, in_service
+from scheduler_daemon.fleet.fleet import in_service
+from scheduler_daemon.fleet.usage import usage_of
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.fleet_file import aggregate_data
 from scheduler_daemon.model.aggregate_clashes import refuse_clashes, refuse_other_spellings
@@ -24,9 +24,11 @@ from scheduler_daemon.store.aggregates import (
     to_write,
 )
 from scheduler_daemon.store.changes import Change, make_change
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 
 Aggregates = dict[str, Aggregate]
+
+_MOST_SUGGESTIONS = 2
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -82,7 +84,9 @@ def _show(arguments: argparse.Namespace, config: Config) -> int:
     live = LiveFleet(config)
     aggregate = _named({each.name: each for each in live.table.aggregates.values()}, arguments.name)
     unknown = [name for name in aggregate.hosts if not live.table.rows_of_host(live.table.host_of(name))]
-    resources = usage_of(live.fleet, in_aggregate(live.fleet, aggregate) & in_service(live.fleet))
+    resources = usage_of(
+        live.fleet, live.fleet.mask_of(live.table.rows_in(aggregate)) & in_service(live.fleet)
+    )
     if arguments.format == "json":
         print_json({**aggregate_data(aggregate), "unknown_hosts": unknown, "resources": resources})
         return 0
@@ -124,7 +128,7 @@ def _add_hosts(arguments: argparse.Namespace, config: Config) -> int:
     live = LiveFleet(config, arguments.hosts)
     known = {name: live.host_named(name) for name in arguments.hosts}
     if unknown := [name for name, host in known.items() if host is None]:
-        refuse_other_spellings(unknown, stored_hosts(store))
+        refuse_other_spellings(unknown, present := stored_hosts(store))
     hosts = [host or name for name, host in known.items()]
 
     def changed(aggregates: Aggregates) -> dict[str, Any]:
@@ -133,8 +137,9 @@ def _add_hosts(arguments: argparse.Namespace, config: Config) -> int:
 
     status = _change(arguments, store, changed)
     # Not an error: a host should be in its isolating aggregate before it first reports.
-    for name in unknown:
-        output.warn(f"The fleet has no host {name!r} yet{live.suggestion(name)}")
+    for number, name in enumerate(unknown):  # a suggestion compares every name, so only a few get one
+        hint = typed.suggestion(name, present) if number < _MOST_SUGGESTIONS else ""
+        output.warn(f"The fleet has no host {name!r} yet{hint}")
     return status
 
 

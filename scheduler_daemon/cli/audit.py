@@ -9,7 +9,7 @@ from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.openstack.extra import require_extra
 from scheduler_daemon.store.audit import Audit, Finding
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -27,7 +27,7 @@ def _audit(arguments: argparse.Namespace, config: Config) -> int:
             audit.repair()
             before, findings = findings, audit.findings()
             repaired = sorted({each for each in before if each.repairable} - {*findings})
-        if config.settings.placement.auth_type:
+        if config.settings.in_nova_cloud:
             findings += _compare_with_nova(config)
     if arguments.format == "json":
         output.print_json({"findings": findings, "repaired": repaired})

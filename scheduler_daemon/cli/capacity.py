@@ -1,21 +1,20 @@
 """`schedctl capacity`: how many more instances fit."""
 
 import argparse
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from scheduler_daemon.analysis.capacity import Room, room_for
+from scheduler_daemon.analysis.watched_flavors import watched_flavors
 from scheduler_daemon.cli import inputs, output
 from scheduler_daemon.cli.output import amount, counted, print_table, say
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.fit.request import mentioned_instances
-from scheduler_daemon.fleet.distinct import Mask
-from scheduler_daemon.fleet.fleet import Fleet, in_aggregate
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.model.request import SelectCall
-from scheduler_daemon.planning.capacity import Room, room_for
-from scheduler_daemon.planning.watched_flavors import watched_flavors
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -33,12 +32,15 @@ def _capacity(arguments: argparse.Namespace, config: Config) -> int:
     parts = _parts(fleet.table, config.settings.general.default_availability_zone)
 
     def show(call: SelectCall) -> int:
-        found = fleet.locate(mentioned_instances(call), call.spec.group_uuid)
         with output.progress("Counting") as advance:
-            room = room_for(policy, fleet.table, call.spec, found, advance)
-        data = {"flavor": call.spec.flavor.name, "resources": room.resources, **_figures(room, room.eligible)}
-        for kind, masks in parts.items():
-            data[f"{kind}s"] = {name: _figures(room, mask & room.eligible) for name, mask in masks.items()}
+            room = room_for(policy, fleet.view(call.spec.group_uuid), call.spec, advance)
+        data = {
+            "flavor": call.spec.flavor.name,
+            "resources": room.resources,
+            **_figures(room, range(len(fleet.table))),
+        }
+        for kind, members in parts.items():
+            data[f"{kind}s"] = {name: _figures(room, rows) for name, rows in members.items()}
         if arguments.format == "json":
             output.print_json(data)
         else:
@@ -51,27 +53,30 @@ def _capacity(arguments: argparse.Namespace, config: Config) -> int:
     return inputs.answer_each(calls, arguments.format, show, {"fits": None})
 
 
-def _parts(table: FleetTable, default_zone: str) -> dict[str, dict[str, Mask]]:
-    zones_of = [each.zones(default_zone) for each in table.memberships.values]
-    zones = sorted({zone for own in zones_of for zone in own}, key=output.natural)
+def _parts(table: FleetTable, default_zone: str) -> dict[str, dict[str, list[int]]]:
+    """Return the rows of each zone and of each aggregate."""
+    zones = defaultdict(list)
+    for row in range(len(table)):
+        for zone in table.memberships[row].zones(default_zone):
+            zones[zone].append(row)
     aggregates = sorted(table.aggregates.values(), key=lambda each: output.natural(each.name))
     return {
-        "zone": {
-            zone: np.array([zone in own for own in zones_of])[table.memberships.codes] for zone in zones
-        },
-        "aggregate": {each.name: in_aggregate(Fleet(table), each) for each in aggregates},
+        "zone": {zone: zones[zone] for zone in sorted(zones, key=output.natural)},
+        "aggregate": {each.name: table.rows_in(each) for each in aggregates},
     }
 
 
-def _figures(room: Room, hosts: Mask) -> dict[str, Any]:
+def _figures(room: Room, rows: Sequence[int]) -> dict[str, Any]:
+    hosts = np.array(rows, np.intp)
+    hosts = hosts[room.eligible[hosts]]
     limits = room.limits(hosts)
     return {
-        "fits": int(room.counts @ hosts),
-        "hosts": int(np.count_nonzero(hosts)),
+        "fits": int(room.counts[hosts].sum()),
+        "hosts": len(hosts),
         "runs_out": next(iter(limits), None),
         "limited_by": limits,
-        "free": {name: int(column @ hosts) for name, column in room.free.items()},
-        "stranded": {name: int(column @ hosts) for name, column in room.stranded.items()},
+        "free": {name: int(column[hosts].sum()) for name, column in room.free.items()},
+        "stranded": {name: int(column[hosts].sum()) for name, column in room.stranded.items()},
     }
 
 

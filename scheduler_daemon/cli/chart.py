@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+from scheduler_daemon.analysis.simulation import Outcome
 from scheduler_daemon.formats.output_file import replace_file
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.text import printable
-from scheduler_daemon.planning.simulation import Outcome
 
 _FORMATS = (".png", ".svg", ".pdf")
 _STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}

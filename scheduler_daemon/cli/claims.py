@@ -9,8 +9,8 @@ from scheduler_daemon.cli.live import LiveFleet
 from scheduler_daemon.cli.subcommands import Subcommands, count_argument, uuid_argument
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.store.claims import release
-from scheduler_daemon.store.connection import Store
-from scheduler_daemon.store.views import seconds_left
+from scheduler_daemon.store.client import Store
+from scheduler_daemon.store.queries import seconds_left
 
 
 def add_to(subcommands: Subcommands) -> None:

@@ -11,7 +11,7 @@ import logging
 from scheduler_daemon.cli import command
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.text import printable
-from scheduler_daemon.service.policy_keeper import PolicyKeeper
+from scheduler_daemon.service.policy_reloader import PolicyReloader
 from scheduler_daemon.service.preflight import check_servers, review_config
 from scheduler_daemon.service.supervisor import Supervisor
 
@@ -33,11 +33,11 @@ def _serve(arguments: argparse.Namespace) -> int:
     if errors := review_config(arguments.config_file, arguments.config_dir).errors:
         raise InvalidInput("; ".join(errors))
     config = command.read_config(arguments)
-    keeper = PolicyKeeper(config)
+    policies = PolicyReloader(config)
     command.log_as_a_service(config, NAME)
-    for warning in keeper.warnings():
+    for warning in policies.warnings():
         LOG.warning("%s", printable(warning))
     for warning in check_servers(config):
         LOG.warning("%s", warning)
-    Supervisor(keeper).run()
+    Supervisor(policies).run()
     return 0

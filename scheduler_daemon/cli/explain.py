@@ -11,10 +11,9 @@ from scheduler_daemon.cli.output import print_json, print_table, say
 from scheduler_daemon.cli.parts import place_of
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.engine.decision import Circumstances, Decision, decide
+from scheduler_daemon.engine.decision import Decision, DecisionInputs, decide
 from scheduler_daemon.engine.explanation import Explanation, Passed
 from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.fit.request import mentioned_instances
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.context import Context
@@ -38,11 +37,9 @@ def add_to(subcommands: Subcommands) -> None:
 
 def explain(policy: Policy, fleet: OfflineFleet, call: SelectCall) -> Decision:
     spec = call.spec
-    found = fleet.locate(mentioned_instances(call), spec.group_uuid)
     context = Context(project_id=spec.project_id, user_id=spec.user_id)
-    return decide(
-        policy, fleet.table, call, Circumstances(context, found, np.random.default_rng(), explain=True)
-    )
+    given = DecisionInputs(context, np.random.default_rng(), explain=True)
+    return decide(policy, fleet.view(spec.group_uuid), call, given)
 
 
 def _explain(arguments: argparse.Namespace, config: Config) -> int:

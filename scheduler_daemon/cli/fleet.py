@@ -14,7 +14,7 @@ from scheduler_daemon.model.errors import InvalidInput, SchedulerError
 from scheduler_daemon.model.snapshot import FleetSnapshot
 from scheduler_daemon.model.text import first_few
 from scheduler_daemon.store import backups, loading, loss
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.durability import saving
 from scheduler_daemon.store.feed import LOST
 from scheduler_daemon.store.snapshots import read_snapshot

@@ -13,7 +13,6 @@ from scheduler_daemon.cli.output import amount, counted, print_json, print_table
 from scheduler_daemon.cli.parts import part_rows, place_of, usage_by_pool
 from scheduler_daemon.cli.subcommands import Subcommands, count_argument, label_argument
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.fleet.fleet import in_aggregate
 from scheduler_daemon.fleet.table import DISABLED_TRAIT
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput
@@ -21,7 +20,7 @@ from scheduler_daemon.model.ledger import INSTANCE_POOL
 from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.store import hosts
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 
 _COLUMNS = {"vcpu": "VCPU", "memory": "MEMORY_MB", "disk": "DISK_GB"}
 _NAME_HELP = "a host with all its nodes, or a node's name or UUID"
@@ -94,7 +93,7 @@ def _matching(live: LiveFleet, arguments: argparse.Namespace) -> list[int]:
         by_name = {each.name: each for each in live.table.aggregates.values()}
         if name not in by_name:
             raise InvalidInput(f"--aggregate: there is no {name!r}{suggestion(name, by_name)}")
-        mask &= in_aggregate(live.fleet, by_name[name])
+        mask &= live.fleet.mask_of(live.table.rows_in(by_name[name]))
     zones = {zone for row in range(len(live.table)) for zone in live.zones(row)} if arguments.zone else ()
     if arguments.zone and arguments.zone not in zones:
         output.warn(f"No host is in the zone {arguments.zone!r}{suggestion(arguments.zone, zones)}")

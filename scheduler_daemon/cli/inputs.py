@@ -18,7 +18,7 @@ from scheduler_daemon.model.errors import InvalidInput, InvalidRequest, PluginEr
 from scheduler_daemon.model.request import SelectCall
 from scheduler_daemon.model.snapshot import FleetSnapshot
 from scheduler_daemon.model.text import printable
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.snapshots import read_snapshot
 
 _MEGABYTES = {"M": 1, "G": 1024, "T": 1024**2}

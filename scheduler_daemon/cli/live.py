@@ -9,11 +9,11 @@ from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import LOST
 from scheduler_daemon.store.loss import has_lost_data
+from scheduler_daemon.store.queries import read_nodes, read_view
 from scheduler_daemon.store.sync import has_leader
-from scheduler_daemon.store.views import read_nodes, read_view
 
 STATES = {"up": "green", "down": "red", "disabled": "yellow"}
 

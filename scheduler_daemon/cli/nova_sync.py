@@ -27,7 +27,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def _mirror(arguments: argparse.Namespace) -> int:
     config, systemd = command.read_config(arguments), Systemd()
-    if not config.settings.placement.auth_type:
+    if not config.settings.in_nova_cloud:
         raise InvalidInput("[placement] auth_type is not set; give the nova.conf of a nova-scheduler")
     if problems := list(unsupported_for_scheduling(config)):
         raise InvalidInput("; ".join(problems))

@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 
 from scheduler_daemon.cli.output import Coloured, amount, amounts, usage
-from scheduler_daemon.fleet.census import part_usage, shared_usage
 from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.fleet.usage import part_usage, shared_usage
 from scheduler_daemon.model.layout import cell_pool, pages_pool, provider_pool
 from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.topology import SMALL_PAGE_KB
 
 
 def usage_by_pool(fleet: Fleet, row: int) -> dict[str, tuple[int, int]]:
-    return part_usage(fleet, row) | shared_usage(fleet, table_of(fleet).memberships[row].providers.values())
+    return part_usage(fleet, row) | shared_usage(
+        table_of(fleet), table_of(fleet).memberships[row].providers.values()
+    )
 
 
 def part_rows(fleet: Fleet, row: int) -> Iterator[tuple[str, str, Coloured | str]]:

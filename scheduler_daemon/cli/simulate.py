@@ -7,22 +7,22 @@ from typing import Any
 
 from msgspec import structs
 
+from scheduler_daemon.analysis.simulation import CLASSES, Outcome, simulate
+from scheduler_daemon.analysis.synthetic import synthetic_fleet, synthetic_trace
 from scheduler_daemon.cli import chart, inputs, output
 from scheduler_daemon.cli.output import amounts, print_table, say
 from scheduler_daemon.cli.subcommands import Subcommands, count_argument
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.conf.policy_file import laid_over, read_policy_file
+from scheduler_daemon.conf.policy_file import overlaid, read_policy_file
 from scheduler_daemon.engine.configured_policy import checked_policy
 from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.fleet.census import census
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.offline import OfflineFleet
+from scheduler_daemon.fleet.usage import summarize
 from scheduler_daemon.formats.trace_file import MAX_ROWS, read_trace_file
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.snapshot import FleetSnapshot
 from scheduler_daemon.model.trace import Lifetime, Size
-from scheduler_daemon.planning.simulation import CLASSES, Outcome, simulate
-from scheduler_daemon.planning.synthetic import synthetic_fleet, synthetic_trace
 
 _SIZES_SHOWN = 10
 _WORDS = {"VCPU": "vCPUs", "MEMORY_MB": "memory"}
@@ -93,7 +93,7 @@ def _simulate(arguments: argparse.Namespace, config: Config) -> int:
 def _policy_with(config: Config, path: str) -> tuple[Config, Policy]:
     """The file under comparison takes the place of the config's own policy file."""
     if path.lower().endswith(".json"):
-        return config, checked_policy(config, laid_over(config.settings, read_policy_file(path)))
+        return config, checked_policy(config, overlaid(config.settings, read_policy_file(path)))
     own = config.with_file(path)
     return own, inputs.read_policy(own)
 
@@ -101,7 +101,7 @@ def _policy_with(config: Config, path: str) -> tuple[Config, Policy]:
 def _synthetic(requests: int, seed: int, fleet: FleetSnapshot) -> list[Lifetime]:
     if requests > MAX_ROWS:
         raise InvalidInput(f"--synthetic: the limit is {MAX_ROWS} requests")
-    resources = census(Fleet(OfflineFleet(fleet).table)).resources
+    resources = summarize(Fleet(OfflineFleet(fleet).table)).resources
     room = {
         name: resources[name].capacity - resources[name].used if name in resources else 0 for name in CLASSES
     }

@@ -15,16 +15,16 @@ from scheduler_daemon.cli.output import Coloured, print_table, say
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import ratio_keys
-from scheduler_daemon.fleet.census import Census, census
 from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.usage import FleetSummary, summarize
 from scheduler_daemon.messaging.queues import QueueState, broker_state
 from scheduler_daemon.messaging.transport import TOPIC, broker_address
 from scheduler_daemon.model.errors import SchedulerUnavailable
 from scheduler_daemon.model.history import WorkerStatus
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.health import store_problems, store_warnings
 from scheduler_daemon.store.history import live_workers
-from scheduler_daemon.store.views import read_view
+from scheduler_daemon.store.queries import read_view
 
 _PATIENCE_SECONDS = 3
 _LAGGING_SECONDS = 10
@@ -44,7 +44,7 @@ class _Status:
     broker: _Server
     queues: dict[str, QueueState] = field(default_factory=dict)
     workers: list[WorkerStatus] = field(default_factory=list)
-    fleet: Census | None = None
+    fleet: FleetSummary | None = None
     hold: str | None = None
     broker_blocks: bool = False
     store_problems: list[str] = field(default_factory=list)
@@ -115,7 +115,7 @@ def _status(arguments: argparse.Namespace, config: Config) -> int:
 def _ask_store(store: Store, config: Config, status: _Status) -> None:
     status.workers = live_workers(store)
     table, status.hold = read_view(store)
-    status.fleet = census(Fleet(table, ratio_keys(config.settings)))
+    status.fleet = summarize(Fleet(table, ratio_keys(config.settings)))
     status.store_problems, status.store_warnings = store_problems(store), store_warnings(store)
     if any(key.startswith("filter_tenant_id") for key in table.aggregate_keys) and not (
         config.settings.scheduler.limit_tenants_to_placement_aggregate

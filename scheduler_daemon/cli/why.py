@@ -10,9 +10,9 @@ from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.model.errors import InvalidInput, SchedulerError
 from scheduler_daemon.model.history import RecordedDecision
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.history import read_decisions, recorded_instances
-from scheduler_daemon.store.views import reporting_nodes, seconds_left
+from scheduler_daemon.store.queries import reporting_nodes, seconds_left
 
 _UUID_LENGTH = 36
 _HEADLINES = {

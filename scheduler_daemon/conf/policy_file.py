@@ -15,7 +15,7 @@ _NOT_POLICY = ("workers", "json_config_location")
 def with_policy_file(settings: Settings) -> Settings:
     """`settings`, with the policy file that they name laid over them."""
     path = settings.scheduler.json_config_location
-    return laid_over(settings, read_policy_file(path) if path else None)
+    return overlaid(settings, read_policy_file(path) if path else None)
 
 
 def read_policy_file(path: str) -> Document:
@@ -26,7 +26,7 @@ def read_policy_file(path: str) -> Document:
     return document
 
 
-def laid_over(settings: Settings, document: Document | None) -> Settings:
+def overlaid(settings: Settings, document: Document | None) -> Settings:
     if document is None:
         return settings
     merged = msgspec.to_builtins(settings)

@@ -22,7 +22,7 @@ LIBRARY_DEFAULTS: dict[tuple[str, str], Any] = {
     ("oslo_messaging_notifications", "driver"): ["messagingv2"],
     ("oslo_messaging_rabbit", "rabbit_qos_prefetch_count"): 4,
     # A reply to a caller that has gone would otherwise hold a thread for a minute.
-    ("oslo_messaging_rabbit", "kombu_missing_consumer_retry_timeout"): 5,
+    ("oslo_messaging_rabbit", "kombu_missing_consumer_retry_timeout"): 0,
 }
 
 _LIBRARY_HELP = {

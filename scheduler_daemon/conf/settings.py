@@ -155,7 +155,7 @@ class Metrics(Struct, frozen=True):
     weight_of_unavailable: Annotated[Reading, doc("Otherwise, the raw weight of such a host.")] = -10000.0
 
 
-class Placement(Struct, frozen=True):
+class PlacementOptions(Struct, frozen=True):
     auth_type: Annotated[
         str,
         doc(
@@ -256,7 +256,7 @@ class Settings(HostSections, frozen=True):
     scheduler: Scheduler = field(default_factory=Scheduler)
     filter_scheduler: FilterScheduler = field(default_factory=FilterScheduler)
     metrics: Metrics = field(default_factory=Metrics)
-    placement: Placement = field(default_factory=Placement)
+    placement: PlacementOptions = field(default_factory=PlacementOptions)
     nova_sync: NovaSync = field(default_factory=NovaSync)
     notifications: Notifications = field(default_factory=Notifications)
     workarounds: Workarounds = field(default_factory=Workarounds)

@@ -5,15 +5,15 @@ from collections import Counter
 import numpy as np
 from msgspec import Struct
 
-from scheduler_daemon.engine.blame import blaming
+from scheduler_daemon.engine.rule_errors import RuleErrors
 from scheduler_daemon.engine.shortlist import Funnel, Shortlist
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Column
+from scheduler_daemon.fleet.column_cache import Column
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
 from scheduler_daemon.model.errors import NoValidHost
-from scheduler_daemon.model.history import Grounds
+from scheduler_daemon.model.history import DecisionRecord
 from scheduler_daemon.model.text import printable
+from scheduler_daemon.rules.request import Request
 
 GENERIC_FAILURE = "No valid host was found. There are not enough hosts available."
 
@@ -55,7 +55,7 @@ def no_valid_host(funnel: Funnel, request: Request, instances: int) -> NoValidHo
     for name, step in funnel.steps.items():
         if (rejected := step.rejected) is not None and (count := int(np.count_nonzero(rejected))):
             by_rule[name] = count
-            with blaming(name):
+            with RuleErrors(name):
                 causes.update(step.rule.causes(step.fleet, request, rejected))
     counts = ", ".join(f"{count} {printable(cause[:300])}" for cause, count in causes.most_common() if count)
     text = f"No valid host was found. 0 of {len(funnel.left)} hosts fit: {counts or 'none has reported yet'}."
@@ -64,7 +64,10 @@ def no_valid_host(funnel: Funnel, request: Request, instances: int) -> NoValidHo
     return NoValidHost(text, by_rule)
 
 
-def explain(funnel: Funnel, hosts: Shortlist, truth: Fleet) -> Explanation:
+def explain(funnel: Funnel, hosts: Shortlist) -> Explanation:
+    truth = next(
+        iter(funnel.steps.values())
+    ).fleet  # the first rule is a hard one, which no host manager misleads
     table, left, stages = table_of(truth), len(truth), []
     for name, step in funnel.steps.items():
         left -= 0 if step.rejected is None else int(np.count_nonzero(step.rejected))
@@ -82,7 +85,7 @@ def _rejected(funnel: Funnel, request: Request, truth: Fleet) -> list[Rejected]:
     checked = {name: step.passes for name, step in funnel.steps.items() if step.passes is not None}
     shortfall, found = _shortfall(truth, request), []
     for name, step in funnel.steps.items():
-        with blaming(name):
+        with RuleErrors(name):
             for row in [] if step.rejected is None else np.flatnonzero(step.rejected).tolist():
                 host = HostState(step.fleet, row)
                 others = [other for other, passes in checked.items() if other != name and not passes[row]]
@@ -102,19 +105,16 @@ def _shortfall(fleet: Fleet, request: Request) -> Column:
     return total
 
 
-def grounds(funnel: Funnel, hosts: Shortlist, row: int | None) -> Grounds:
-    """Cheap enough to record for every instance, unlike a whole explanation."""
-    left = len(funnel.left)
-    stages = [("", left)]
+def hosts_left(funnel: Funnel) -> list[tuple[str, int]]:
+    """Count the fleet, and then the hosts that were left after each rule that checked anything."""
+    stages = [("", len(funnel.left))]
     for name, step in funnel.steps.items():
         if step.kept is not None:
-            left = min(left, int(np.count_nonzero(step.kept)))
-            stages.append((name, left))
-    if row is None:
-        return Grounds(stages)
-    index = hosts.rows.searchsorted(row)
-    return Grounds(stages, rounded({name: each.item(index) for name, each in hosts.scores.items()}))
+            stages.append((name, min(stages[-1][1], int(np.count_nonzero(step.kept)))))
+    return stages
 
 
-def rounded(scores: dict[str, float]) -> dict[str, float]:
-    return {name: round(score, 4) + 0.0 for name, score in scores.items()}  # no negative zero
+def record_of(stages: list[tuple[str, int]], scores: dict[str, float]) -> DecisionRecord:
+    return DecisionRecord(
+        stages, {name: round(each, 4) + 0.0 for name, each in scores.items()}
+    )  # no negative zero

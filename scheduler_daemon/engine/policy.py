@@ -11,23 +11,18 @@ from msgspec import structs
 
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.engine import catalog
-from scheduler_daemon.engine.drivers import (
-    Driver,
-    FilterScheduler,
-    HostManager,
-    IsolatedDriver,
-    IsolatedHostManager,
-)
-from scheduler_daemon.engine.loading import Loader, check_global_options, offer_options_globally
-from scheduler_daemon.engine.per_host import PerHostFilter, PerHostWeigher
-from scheduler_daemon.engine.site_rules import site_rules
+from scheduler_daemon.engine.drivers import Driver, HostManager
+from scheduler_daemon.engine.plugins.adapters import ADAPTERS
+from scheduler_daemon.engine.plugins.loading import Loader, check_global_options, offer_options_globally
+from scheduler_daemon.engine.plugins.per_host import PerHostFilter, PerHostWeigher
+from scheduler_daemon.engine.plugins.site_rules import site_rules
 from scheduler_daemon.filters import aggregates, groups, load, location, parts, resources, service
-from scheduler_daemon.filters.base import BaseHostFilter, Filter, IsolatedFilter
+from scheduler_daemon.filters.base import BaseHostFilter, Filter
 from scheduler_daemon.fit.demand import Demands
-from scheduler_daemon.fit.rule import Rule
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.request import RequestSpec
-from scheduler_daemon.weights.base import BaseHostWeigher, IsolatedWeigher, Weigher
+from scheduler_daemon.rules.rule import Guarantee, Rule
+from scheduler_daemon.weights.base import BaseHostWeigher, Weigher
 from scheduler_daemon.weights.condition import MetricsWeigher
 
 _GROUP_RULES: list[Any] = [
@@ -54,7 +49,7 @@ class Policy:
         options = settings.scheduler
         if options.query_placement_for_routed_network_aggregates:
             raise InvalidInput("[scheduler] query_placement_for_routed_network_aggregates is not supported")
-        if settings.placement.auth_type and settings.filter_scheduler.pci_in_placement:
+        if settings.in_nova_cloud and settings.filter_scheduler.pci_in_placement:
             raise InvalidInput("[filter_scheduler] pci_in_placement is not supported")
         self.settings = settings
         self.demands = Demands(settings)
@@ -95,20 +90,16 @@ class Policy:
         self.ratio_keys: dict[str, str] = {}
         for kind in sorted(enabled, key=_path):
             self.ratio_keys |= kind.ratio_keys if issubclass(kind, Filter) else {}
-        if self.ratio_keys and settings.placement.auth_type:
+        if self.ratio_keys and settings.in_nova_cloud:
             names = ", ".join(sorted(kind.__name__ for kind in enabled if getattr(kind, "ratio_keys", None)))
             raise InvalidInput(
                 f"{names}: Placement ignores an aggregate's allocation ratio; set the ratio on its hosts"
             )
-        self.has_plugins = not all(map(_is_built_in, self._classes))
-        if self.has_plugins:
+        if not all(map(_is_built_in, self._classes)):
             check_global_options()
-        # The engine's shortcuts are made for these rules alone.
-        self.is_plain = (
-            not (self.has_plugins or settings.filter_scheduler.image_props_weight_multiplier)
-            and driver is FilterScheduler
-            and set(weighers) <= set(catalog.DEFAULT_WEIGHERS)
-        )
+        scoring = (self.driver, self.host_manager, *self.weighers)
+        self.rules: list[Rule] = [*self.hard_rules, *self.group_rules, *self.filters, *scoring]
+        self.allows_pruning = all(Guarantee.PER_HOST in rule.guaranteed for rule in scoring)
 
     def holds_group_policy(self, spec: RequestSpec) -> bool:
         """In a Nova cloud a forced host skips the group's policy, which its compute service checks."""
@@ -188,17 +179,9 @@ class Policy:
         namesakes = [other for other in self._classes if other.__name__ == kind.__name__]
         name = kind.__name__ if len(namesakes) == 1 else _path(kind)
         if not issubclass(kind, Rule):
-            return PerHostWeigher(kind(), name) if weighs else PerHostFilter(self.settings, kind(), name)
-        adapter = next(adapter for base, adapter in _ADAPTERS.items() if issubclass(kind, base))
+            return (PerHostWeigher if weighs else PerHostFilter)(self.settings, kind(), name)
+        adapter = next(adapter for base, adapter in ADAPTERS.items() if issubclass(kind, base))
         return adapter(self.settings, kind(copy.deepcopy(self.settings)), name)
-
-
-_ADAPTERS: dict[type, Any] = {
-    Filter: IsolatedFilter,
-    Weigher: IsolatedWeigher,
-    Driver: IsolatedDriver,
-    HostManager: IsolatedHostManager,
-}
 
 
 def _running_order(rule: Filter) -> tuple[int, str]:

@@ -4,10 +4,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from scheduler_daemon.fleet.distinct import Column, Mask, Rows
+from scheduler_daemon.fleet.column_cache import Column, Mask, Rows
 
 _HANDFUL = 200  # sorting so many costs less than thinning them out first
-_FEW = 8  # up to this many, a pass for each place beats a partial sort
 
 
 class Ranking:
@@ -18,10 +17,10 @@ class Ranking:
 
     def pick(self, random: np.random.Generator, subset: int, shuffle_ties: bool) -> int:
         """One of the `subset` best."""
-        if shuffle_ties and len(tied := (self._totals == self._totals.max()).nonzero()[0]) >= subset:
-            return int(self._rows[tied[random.integers(len(tied))]])
+        tied = self._rows.take((self._totals == self._totals.max()).nonzero()[0])
+        if shuffle_ties and len(tied) >= subset:
+            return int(tied[random.integers(len(tied))])
         if subset == 1:
-            tied = self._rows.take((self._totals == _nth_highest(self._totals, 1)).nonzero()[0])
             return int(tied[self._name_order.take(tied).argmin()])
         choices = self.best(subset)
         return choices[random.integers(len(choices))]
@@ -35,7 +34,7 @@ class Ranking:
         without = set(without)
         needed = count + len(without)
         if needed < len(rows) > _HANDFUL:
-            contenders = (totals >= _nth_highest(totals, needed)).nonzero()[0]
+            contenders = (totals >= np.partition(totals, -needed)[-needed]).nonzero()[0]
             rows, totals = rows.take(contenders), totals.take(contenders)
         order = self._name_order.take(rows)
         if 4 * needed < len(rows) > _HANDFUL:
@@ -44,17 +43,3 @@ class Ranking:
             first = rank.argpartition(needed)[:needed]
             rows, totals, order = rows[first], totals[first], order[first]
         return [row for row in rows[np.lexsort((order, -totals))].tolist() if row not in without][:count]
-
-
-def _nth_highest(totals: Column, place: int) -> float:
-    if place == 1:
-        return totals.item(totals.argmax())  # type: ignore[no-any-return]
-    if place > _FEW:
-        return np.partition(totals, -place).item(-place)  # type: ignore[no-any-return]
-    hidden = []
-    for _ in range(place):
-        hidden.append((index := totals.argmax(), totals.item(index)))
-        totals[index] = -np.inf
-    for index, total in hidden:
-        totals[index] = total
-    return hidden[-1][1]  # type: ignore[no-any-return]

@@ -1,25 +1,24 @@
 """The hosts that are still in the running for one instance."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from scheduler_daemon.conf.settings import Settings
-from scheduler_daemon.engine.blame import blaming
-from scheduler_daemon.engine.leaders import find_leaders
-from scheduler_daemon.engine.per_host import PerHostFilter, PerHostWeigher
-from scheduler_daemon.engine.scaling import scaled, total_of, weighing_of
-from scheduler_daemon.filters.base import Filter, IsolatedFilter
-from scheduler_daemon.fit.request import Request, own_request
-from scheduler_daemon.fit.rule import Rule
-from scheduler_daemon.fleet.distinct import Column, Mask, Rows, read_only
-from scheduler_daemon.fleet.fleet import Fleet, own_fleet
+from scheduler_daemon.engine.plugins.copies import own_fleet
+from scheduler_daemon.engine.plugins.per_host import PerHostFilter, PerHostWeigher
+from scheduler_daemon.engine.rule_errors import RuleErrors
+from scheduler_daemon.engine.score_pruning import best_hosts
+from scheduler_daemon.engine.scoring import Weighing, total_of, weigh
+from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.fleet.column_cache import Column, Mask, Rows, read_only
+from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState
-from scheduler_daemon.weights.base import IsolatedWeigher, Weigher
+from scheduler_daemon.rules.request import Request
+from scheduler_daemon.weights.base import Weigher
 
 
 @dataclass(slots=True)
@@ -93,42 +92,35 @@ class Shortlist:
 
     def apply_filters(self) -> None:
         """Run the enabled filters, unless the request forces its host."""
-        self._keep_all(self._filters)
+        self.keep(*self._filters)
 
     def apply_weighers(self) -> None:
         if self._fewest and (
-            leaders := find_leaders(self.fleet, self.request, self._weighers, self._funnel.left, self._fewest)
+            best := best_hosts(self.fleet, self.request, self._weighers, self._funnel.left, self._fewest)
         ):
-            self._rows, self._scores = leaders
-        elif len(self) > 1:
-            with blaming() as suspect:
-                for weigher in self._weighers:
-                    suspect.name = weigher.name
-                    self._weigh(weigher)
+            self._rows, self._scores = best
+            return
+        for weigher in self._weighers if len(self) > 1 else ():
+            with RuleErrors(weigher.name):
+                if weighing := self._weigh(weigher):
+                    self.add_score(weigher.name, weighing.scores())
 
-    def keep(self, rule: Filter) -> None:
-        """Drop the hosts that `rule` does not pass."""
-        self._keep_all([rule])
-
-    def _keep_all(self, rules: Iterable[Filter]) -> None:
+    def keep(self, *rules: Filter) -> None:
+        """Drop the hosts that any of these rules does not pass."""
         funnel, is_rebuild = self._funnel, self.request.spec.is_rebuild
-        with blaming() as suspect:
-            for rule in rules:
-                suspect.name = name = rule.name
-                step = funnel.steps.get(name)
-                if (step and rule.run_filter_once_per_request) or (is_rebuild and not rule.RUN_ON_REBUILD):
-                    continue
-                started = time.perf_counter()
-                if step is None:
-                    step = funnel.steps[name] = Step(rule, self.fleet)
-                step.fleet = self.fleet
-                if (passes := self._ask(rule)) is not None:
-                    step.dropped, step.offered, step.passes = step.rejected, funnel.left, passes
-                    if self._scores:
-                        self._scores = {key: each[passes[self.rows]] for key, each in self._scores.items()}
-                    funnel.left = step.kept = funnel.left & passes
-                    self._rows = None
-                step.seconds += time.perf_counter() - started
+        for rule in rules:
+            step = funnel.steps.get(name := rule.name)
+            if (step and rule.run_filter_once_per_request) or (is_rebuild and not rule.RUN_ON_REBUILD):
+                continue
+            started, step = time.perf_counter(), step or funnel.steps.setdefault(name, Step(rule, self.fleet))
+            with RuleErrors(name):
+                step.fleet, passes = self.fleet, self._ask(rule)
+            if passes is not None:
+                step.dropped, step.offered, step.passes = step.rejected, funnel.left, passes
+                self._scores = {key: each[passes[self.rows]] for key, each in self._scores.items()}
+                funnel.left = step.kept = funnel.left & passes
+                self._rows = None
+            step.seconds += time.perf_counter() - started
 
     def narrow(self, name: str, passes: ArrayLike) -> None:
         """Drop hosts for the rest of the request: true, to stay, or false for each of `rows`."""
@@ -137,7 +129,7 @@ class Shortlist:
             raise ValueError(f"expected true or false for each of {len(self)} hosts")
         mask = np.ones(len(self.fleet), bool)
         mask[self.rows] = stays
-        self.keep(_Verdict(Settings(), name, mask))
+        self.keep(FixedFilter(name, mask))
 
     def add_score(self, name: str, scores: ArrayLike) -> None:
         """Add to each host's total: one number for each of `rows`."""
@@ -153,7 +145,7 @@ class Shortlist:
         return dict(self._scores)
 
     def totals(self) -> Column:
-        return total_of(self._scores.values(), len(self))
+        return total_of(self.scores.values(), len(self))
 
     def _ask(self, rule: Filter) -> Mask | None:
         if type(rule) is PerHostFilter:
@@ -182,88 +174,25 @@ class Shortlist:
             host.limits = dict(self._funnel.limits[row])
         return host
 
-    def _weigh(self, weigher: Weigher | PerHostWeigher) -> None:
+    def _weigh(self, weigher: Weigher | PerHostWeigher) -> Weighing | None:
         if isinstance(weigher, PerHostWeigher):
-            values, multipliers = weigher.weigh(
-                self.request, self._hosts_in(own_fleet(self.fleet, weigher)), self.totals()
-            )
-            scores = values if multipliers is None else scaled(values, *weigher.bounds, multipliers)
-            self.add_score(weigher.name, scores)
-            return
-        if (weighing := weighing_of(weigher, self.fleet, self.request, self.rows)) is None:
-            return
-        values, multiplier = weighing
-        if type(weigher) is IsolatedWeigher or weigher.name in self._scores:
-            self.add_score(
-                weigher.name, scaled(values.astype(float), weigher.minval, weigher.maxval, multiplier)
-            )
-        else:  # a built-in rule's scores need no checking
-            self._scores[weigher.name] = scaled(values, weigher.minval, weigher.maxval, multiplier)
+            return weigher.weigh(self.request, self._hosts_in(own_fleet(self.fleet, weigher)), self.totals())
+        return weigh(weigher, self.fleet, self.request, self.rows)
 
 
-def keep_all(hosts: Shortlist, rules: Iterable[Filter]) -> None:
-    hosts._keep_all(rules)
+class FixedFilter(Filter):
+    """It shows, as a step of the funnel, a verdict that was reached elsewhere."""
 
-
-class DriversShortlist(Shortlist):
-    """What a plugin's driver gets. It reads copies, and can only narrow and score the real list."""
-
-    def __init__(self, real: Shortlist, driver: Rule) -> None:
-        self._real, self._driver = real, driver
-        self.fleet = own_fleet(real.fleet, driver)
-        self.request = own_request(real.request, driver)
-        self.random = np.random.default_rng(real.random.integers(2**63))
-
-    def __len__(self) -> int:
-        return len(self._real)
-
-    @property
-    def rows(self) -> Rows:
-        return read_only(self._real.rows.copy())
-
-    def hosts(self) -> list[HostState]:
-        return self._real._hosts_in(self.fleet)
-
-    def host(self, row: int) -> HostState:
-        return self._real._host_in(self.fleet, row)
-
-    def apply_filters(self) -> None:
-        self._real.apply_filters()
-
-    def apply_weighers(self) -> None:
-        self._real.apply_weighers()
-
-    def keep(self, rule: Filter) -> None:
-        self._real.keep(IsolatedFilter(self._driver.settings, rule, self._unshared(rule.name)))
-
-    def narrow(self, name: str, passes: ArrayLike) -> None:
-        self._real.narrow(self._unshared(name), passes)
-
-    def add_score(self, name: str, scores: ArrayLike) -> None:
-        self._real.add_score(str(name), np.array(scores, float))
-
-    @property
-    def scores(self) -> dict[str, Column]:
-        return {name: column.copy() for name, column in self._real.scores.items()}
-
-    def totals(self) -> Column:
-        return self._real.totals()
-
-    def _unshared(self, name: str) -> str:
-        """Under a filter's own name, a driver's step would pass for that filter having run."""
-        return f"{self._driver.name}.{name}"
-
-
-class _Verdict(Filter):
     RUN_ON_REBUILD = True
 
-    def __init__(self, settings: Settings, name: str, mask: Mask) -> None:
-        super().__init__(settings)
-        self._name, self._mask = name, mask
+    def __init__(self, name: str, mask: Mask | None, cause: str = "", reason: str = "") -> None:
+        self._name, self._mask, self._cause, self._reason = name, mask, cause, reason
 
-    @property
-    def name(self) -> str:
-        return self._name
-
-    def passes(self, fleet: Fleet, request: Request) -> Mask:
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         return self._mask
+
+    def reason(self, host: HostState, request: Request) -> str:
+        return self._reason or super().reason(host, request)
+
+    def cause(self, request: Request) -> str:
+        return self._cause or super().cause(request)

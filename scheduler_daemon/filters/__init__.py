@@ -1,5 +1,5 @@
-"""Rules that say which hosts may take an instance. A plugin subclasses one of the two classes here."""
+"""Rules that say which hosts may take an instance. A plugin in Nova's form imports its base class from here."""
 
-from scheduler_daemon.filters.base import BaseHostFilter, Filter
+from scheduler_daemon.filters.base import BaseHostFilter
 
-__all__ = ["BaseHostFilter", "Filter"]
+__all__ = ["BaseHostFilter"]

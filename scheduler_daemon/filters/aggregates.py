@@ -4,24 +4,22 @@ from abc import abstractmethod
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
-from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.filters.base import StaticFilter
 from scheduler_daemon.fit.operators import satisfies
-from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.aggregates import Membership
-from scheduler_daemon.fleet.distinct import Mask
+from scheduler_daemon.fleet.column_cache import Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.rules.request import Request
 
 Asked = TypeVar("Asked", bound=Hashable)
 Pairs = tuple[tuple[str, str], ...]
 
-_TENANT_KEY = "filter_tenant_id"
+TENANT_KEY = "filter_tenant_id"
 
 
-class _MembershipFilter(Filter, Generic[Asked]):
+class _MembershipFilter(StaticFilter, Generic[Asked]):
     """Judges each distinct set of aggregates once, and remembers the answer for like requests."""
-
-    run_filter_once_per_request = True
 
     @abstractmethod
     def asked(self, fleet: Fleet, request: Request) -> Asked | None:
@@ -89,12 +87,13 @@ class AggregateImagePropertiesIsolation(_MembershipFilter[Pairs]):
 class AggregateMultiTenancyIsolation(_MembershipFilter[str]):
     """Keep an aggregate's hosts for the projects that its `filter_tenant_id` keys list."""
 
-    def asked(self, fleet: Fleet, request: Request) -> str:
-        return request.spec.project_id or ""
+    def asked(self, fleet: Fleet, request: Request) -> str | None:
+        is_used = any(key.startswith(TENANT_KEY) for key in table_of(fleet).aggregate_keys)
+        return request.spec.project_id or "" if is_used else None
 
     def objection(self, member: Membership, asked: str) -> str | None:
         projects = {
-            each for key, values in member.metadata.items() if key.startswith(_TENANT_KEY) for each in values
+            each for key, values in member.metadata.items() if key.startswith(TENANT_KEY) for each in values
         }
         return "is kept for other projects" if projects and not (asked and asked in projects) else None
 
@@ -125,7 +124,7 @@ class TenantAggregateFilter(_MembershipFilter[frozenset[str]]):
             uuid
             for uuid, aggregate in table_of(fleet).aggregates.items()
             for key, value in aggregate.metadata.items()
-            if value == request.spec.project_id and key.startswith(_TENANT_KEY)
+            if value == request.spec.project_id and key.startswith(TENANT_KEY)
         )
         return own if own or self.settings.scheduler.placement_aggregate_required_for_tenants else None
 

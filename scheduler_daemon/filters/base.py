@@ -6,12 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from scheduler_daemon.conf.settings import Settings
-from scheduler_daemon.fit.request import Request, own_request
-from scheduler_daemon.fit.rule import Rule
-from scheduler_daemon.fleet.distinct import Mask
-from scheduler_daemon.fleet.fleet import Fleet, own_fleet
+from scheduler_daemon.fleet.column_cache import Mask
+from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.rules.request import Request
+from scheduler_daemon.rules.rule import Guarantee, Rule
 
 
 class Filter(Rule, ABC):
@@ -42,40 +41,16 @@ class Filter(Rule, ABC):
         return {}
 
 
-class PluginFilter(Filter):
-    """Stands for a plugin, under a name that no other rule of the policy has."""
+class LoadFilter(Filter):
+    """A built-in filter that judges each host alone, and that a host can only start to fail as it fills."""
 
-    def __init__(self, settings: Settings, plugin: Any, name: str) -> None:
-        super().__init__(settings)
-        self._plugin, self._name = plugin, name
-        self.RUN_ON_REBUILD = getattr(plugin, "RUN_ON_REBUILD", False)
-        self.run_filter_once_per_request = getattr(plugin, "run_filter_once_per_request", False)
-
-    @property
-    def name(self) -> str:
-        return self._name
+    guaranteed = Guarantee.PER_HOST | Guarantee.MONOTONIC
 
 
-class IsolatedFilter(PluginFilter):
-    """Runs a plugin in column form on copies of its own."""
+class StaticFilter(LoadFilter):
+    """A built-in filter whose verdicts do not change as instances are placed."""
 
-    _plugin: Filter
-
-    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
-        passes = self._plugin.passes(own_fleet(fleet, self), own_request(request, self))
-        return None if passes is None else np.array(passes)  # it may reuse its own array
-
-    def reason(self, host: HostState, request: Request) -> str:
-        own_host = HostState(own_fleet(host.fleet, self), host.row)
-        return self._plugin.reason(own_host, own_request(request, self))
-
-    def causes(self, fleet: Fleet, request: Request, rejected: Mask) -> Mapping[str, int]:
-        causes = self._plugin.causes(own_fleet(fleet, self), own_request(request, self), rejected.copy())
-        return {str(cause): int(count) for cause, count in causes.items()}
-
-    def limits(self, fleet: Fleet, request: Request, row: int) -> Mapping[str, int]:
-        limits = self._plugin.limits(own_fleet(fleet, self), own_request(request, self), row)
-        return {str(pool): limit for pool, limit in limits.items()}
+    run_filter_once_per_request = True
 
 
 class BaseHostFilter:

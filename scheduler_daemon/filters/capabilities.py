@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from oslo_utils import versionutils
 
-from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.filters.base import StaticFilter
 from scheduler_daemon.fit.operators import satisfies
-from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.attributes import ATTRIBUTES, Repeated, attribute, value_at, where
-from scheduler_daemon.fleet.distinct import Column, Mask
-from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.fleet.column_cache import Column, Mask
+from scheduler_daemon.fleet.fleet import COLUMNS, Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
 from scheduler_daemon.fleet.table import Capabilities
 from scheduler_daemon.model.errors import InvalidRequest
 from scheduler_daemon.model.image_properties import canonical_value
+from scheduler_daemon.rules.request import Request
+from scheduler_daemon.rules.rule import Guarantee
 
 
 class _Requirement(NamedTuple):
@@ -34,10 +35,12 @@ class _Requirement(NamedTuple):
         return self.if_present if value is None else satisfies(str(value), self.wanted)
 
 
-class ComputeCapabilitiesFilter(Filter):
+class ComputeCapabilitiesFilter(StaticFilter):
     """Keep hosts whose attributes and stats satisfy the flavor's `capabilities:` extra specs."""
 
-    run_filter_once_per_request = True
+    def guarantees(self, request: Request) -> Guarantee:
+        reads_use = any(each.path[0] in COLUMNS for each in self._requirements(request))
+        return Guarantee.PER_HOST if reads_use else self.guaranteed
 
     def _requirements(self, request: Request) -> Iterator[_Requirement]:
         specs = dict(request.flavor.extra_specs)
@@ -75,10 +78,10 @@ class _ImageNeeds(NamedTuple):
     address_bits: int
 
 
-class ImagePropertiesFilter(Filter):
+class ImagePropertiesFilter(StaticFilter):
     """Keep hosts that support the image's architecture, hypervisor type and machine mode."""
 
-    RUN_ON_REBUILD = run_filter_once_per_request = True
+    RUN_ON_REBUILD = True
 
     def _needs(self, request: Request) -> _ImageNeeds:
         given = {

@@ -2,12 +2,12 @@
 
 import ipaddress
 
-from scheduler_daemon.filters.base import Filter
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Mask
+from scheduler_daemon.filters.base import StaticFilter
+from scheduler_daemon.fleet.column_cache import Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
 from scheduler_daemon.model.errors import InvalidRequest
+from scheduler_daemon.rules.request import Request
 
 
 def _hosts_of_hinted(fleet: Fleet, request: Request, hint: str) -> Mask | None:
@@ -15,10 +15,8 @@ def _hosts_of_hinted(fleet: Fleet, request: Request, hint: str) -> Mask | None:
     return fleet.is_host(request.hosts_of(uuids)) if uuids else None
 
 
-class SameHostFilter(Filter):
+class SameHostFilter(StaticFilter):
     """Keep hosts that hold one of the instances in the hint `same_host`."""
-
-    run_filter_once_per_request = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         return _hosts_of_hinted(fleet, request, "same_host")
@@ -30,10 +28,8 @@ class SameHostFilter(Filter):
         return "hold no same_host instance"
 
 
-class DifferentHostFilter(Filter):
+class DifferentHostFilter(StaticFilter):
     """Drop hosts that hold one of the instances in the hint `different_host`."""
-
-    run_filter_once_per_request = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         holding = _hosts_of_hinted(fleet, request, "different_host")
@@ -46,10 +42,8 @@ class DifferentHostFilter(Filter):
         return "hold a different_host instance"
 
 
-class SimpleCIDRAffinityFilter(Filter):
+class SimpleCIDRAffinityFilter(StaticFilter):
     """Keep hosts in the network that the hints `build_near_host_ip` and `cidr` describe."""
-
-    run_filter_once_per_request = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         if not request.get_scheduler_hint("build_near_host_ip"):

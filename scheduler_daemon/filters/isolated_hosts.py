@@ -1,16 +1,16 @@
 """Hosts that the config sets aside for some images."""
 
-from scheduler_daemon.filters.base import Filter
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Mask
+from scheduler_daemon.filters.base import StaticFilter
+from scheduler_daemon.fleet.column_cache import Mask
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.rules.request import Request
 
 
-class IsolatedHostsFilter(Filter):
+class IsolatedHostsFilter(StaticFilter):
     """Run `isolated_images` only on `isolated_hosts`, and by default nothing else there."""
 
-    RUN_ON_REBUILD = run_filter_once_per_request = True
+    RUN_ON_REBUILD = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         isolated = fleet.is_host(self.options.isolated_hosts)

@@ -11,13 +11,14 @@ import numpy as np
 
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.filters.base import Filter
-from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fleet.attributes import ATTRIBUTES, Repeated, attribute, listed
-from scheduler_daemon.fleet.distinct import Column, Mask, Rows
+from scheduler_daemon.fleet.column_cache import Column, Mask, Rows
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState
 from scheduler_daemon.formats.typed import MAX_DEPTH, suggestion
 from scheduler_daemon.model.errors import InvalidRequest
+from scheduler_daemon.rules.request import Request
+from scheduler_daemon.rules.rule import Guarantee
 
 MAX_QUERY_BYTES = 64 * 1024
 
@@ -44,6 +45,9 @@ class JsonFilter(Filter):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._under_way: WeakKeyDictionary[Request, _Evaluation] = WeakKeyDictionary()
+
+    def guarantees(self, request: Request) -> Guarantee:
+        return Guarantee.NONE if "query" in request.spec.scheduler_hints else Guarantee.ALL
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         if not (text := request.get_scheduler_hint("query")):
@@ -118,7 +122,7 @@ def _apply(word: str, operands: Sequence[Any]) -> Any:
 
 
 class _Varying:
-    """Distinct values, and for each host the index of its own."""
+    """Categorical values, and for each host the index of its own."""
 
     def __init__(self, codes: Rows, values: Sequence[Any]) -> None:
         self.codes, self.values = codes, values

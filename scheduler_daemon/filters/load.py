@@ -6,17 +6,16 @@ import numpy as np
 
 from scheduler_daemon.conf.pairs import parse_pairs
 from scheduler_daemon.conf.settings import Settings
-from scheduler_daemon.filters.base import Filter
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Column, Mask
+from scheduler_daemon.filters.base import LoadFilter, StaticFilter
+from scheduler_daemon.fleet.column_cache import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
-from scheduler_daemon.fleet.tags import ANY_INSTANCE, flavor_tag
 from scheduler_daemon.model.fields import MAX_AMOUNT
 from scheduler_daemon.model.ledger import INSTANCE_POOL
+from scheduler_daemon.rules.request import Request
 
 
-class NumInstancesFilter(Filter):
+class NumInstancesFilter(LoadFilter):
     """Keep hosts that run fewer instances than the limit."""
 
     def most(self, fleet: Fleet) -> Column | float:
@@ -40,7 +39,7 @@ class AggregateNumInstancesFilter(NumInstancesFilter):
         return fleet.aggregate_number("max_instances_per_host", self.options.max_instances_per_host, int)
 
 
-class IoOpsFilter(Filter):
+class IoOpsFilter(LoadFilter):
     """Keep hosts with fewer builds, moves and snapshots under way than the limit."""
 
     def most(self, fleet: Fleet) -> Column | float:
@@ -61,12 +60,12 @@ class AggregateIoOpsFilter(IoOpsFilter):
         return fleet.aggregate_number("max_io_ops_per_host", self.options.max_io_ops_per_host, int)
 
 
-class TypeAffinityFilter(Filter):
+class TypeAffinityFilter(LoadFilter):
     """Keep hosts that run no other flavor. An instance reported without its flavor counts as another."""
 
     def passes(self, fleet: Fleet, request: Request) -> Mask:
         table = table_of(fleet)
-        return np.equal(table.tagged(ANY_INSTANCE), table.tagged(flavor_tag(request.flavor.name)))
+        return np.equal(table.count_instances(), table.count_instances(f"flavor={request.flavor.name}"))
 
     def reason(self, host: HostState, request: Request) -> str:
         return "runs instances of another flavor"
@@ -75,10 +74,8 @@ class TypeAffinityFilter(Filter):
         return "run another flavor"
 
 
-class MetricsFilter(Filter):
+class MetricsFilter(StaticFilter):
     """Keep hosts that report every metric in `[metrics] weight_setting`."""
-
-    run_filter_once_per_request = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from scheduler_daemon.filters.base import Filter
-from scheduler_daemon.fit.request import Request
+from scheduler_daemon.filters.base import StaticFilter
 from scheduler_daemon.fleet.aggregates import Membership
-from scheduler_daemon.fleet.distinct import Mask
+from scheduler_daemon.fleet.column_cache import Mask
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState
 from scheduler_daemon.model.request import Destination
+from scheduler_daemon.rules.request import Request
 
 
-class RequestedHostFilter(Filter):
+class RequestedHostFilter(StaticFilter):
     """Keep only the forced or requested host and node."""
 
-    RUN_ON_REBUILD = run_filter_once_per_request = True
+    RUN_ON_REBUILD = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         spec = request.spec
@@ -39,10 +39,10 @@ class RequestedHostFilter(Filter):
         return "not the requested host"
 
 
-class IgnoredHostsFilter(Filter):
+class IgnoredHostsFilter(StaticFilter):
     """Drop the hosts that the request rules out, such as the source of a move."""
 
-    RUN_ON_REBUILD = run_filter_once_per_request = True
+    RUN_ON_REBUILD = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         ignored = request.spec.ignore_hosts
@@ -55,10 +55,10 @@ class IgnoredHostsFilter(Filter):
         return "excluded by the request"
 
 
-class CellFilter(Filter):
+class CellFilter(StaticFilter):
     """Keep a move inside its cell, unless it may cross."""
 
-    RUN_ON_REBUILD = run_filter_once_per_request = True
+    RUN_ON_REBUILD = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         destination = request.spec.requested_destination
@@ -73,10 +73,8 @@ class CellFilter(Filter):
         return "in another cell"
 
 
-class AvailabilityZoneFilter(Filter):
+class AvailabilityZoneFilter(StaticFilter):
     """Keep hosts in the requested zone."""
-
-    run_filter_once_per_request = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         if not (zone := self._asked(request)):
@@ -102,10 +100,8 @@ class AvailabilityZoneFilter(Filter):
         return f"outside zone {self._asked(request)}"
 
 
-class RequestedAggregatesFilter(Filter):
+class RequestedAggregatesFilter(StaticFilter):
     """Keep hosts in the destination's aggregates, and out of its forbidden ones."""
-
-    run_filter_once_per_request = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         destination = request.spec.requested_destination
@@ -127,10 +123,8 @@ class RequestedAggregatesFilter(Filter):
         return "outside the requested aggregates"
 
 
-class RetryFilter(Filter):
+class RetryFilter(StaticFilter):
     """Drop the nodes on which this build has already failed."""
-
-    run_filter_once_per_request = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         if not request.spec.retry:

@@ -6,15 +6,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.filters.base import Filter, LoadFilter
 from scheduler_daemon.filters.resources import extra_needed
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Column, Mask
+from scheduler_daemon.fleet.column_cache import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.rules.request import Request
+from scheduler_daemon.rules.rule import Guarantee
 
 
-class _RoomFilter(Filter):
+class _RoomFilter(LoadFilter):
     """Keep hosts where the total times the ratio, less what is in use, covers the instance."""
 
     resource_class: ClassVar[str]
@@ -75,7 +76,11 @@ class AggregateDiskFilter(DiskFilter):
     ratio_keys: ClassVar[Mapping[str, str]] = {"DISK_GB": "disk_allocation_ratio"}
 
 
-class ExactRamFilter(Filter):
+class _ExactFilter(Filter):
+    guaranteed = Guarantee.PER_HOST  # a host can come to fit exactly as it fills
+
+
+class ExactRamFilter(_ExactFilter):
     """Keep hosts whose free memory is exactly the flavor's."""
 
     def passes(self, fleet: Fleet, request: Request) -> Mask:
@@ -85,7 +90,7 @@ class ExactRamFilter(Filter):
         return f"has {host.free_ram_mb} MB of memory free, not exactly {request.flavor.memory_mb}"
 
 
-class ExactCoreFilter(Filter):
+class ExactCoreFilter(_ExactFilter):
     """Keep hosts whose free CPUs are exactly the flavor's."""
 
     def passes(self, fleet: Fleet, request: Request) -> Mask:
@@ -95,7 +100,7 @@ class ExactCoreFilter(Filter):
         return f"has {host.vcpus_total - host.vcpus_used} CPUs free, not exactly {request.flavor.vcpus}"
 
 
-class ExactDiskFilter(Filter):
+class ExactDiskFilter(_ExactFilter):
     """Keep hosts whose free disk is exactly the flavor's."""
 
     def passes(self, fleet: Fleet, request: Request) -> Mask:

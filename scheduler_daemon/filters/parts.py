@@ -5,84 +5,117 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.filters.resources import having_traits
 from scheduler_daemon.fit.assignment import Assigner, searched
+from scheduler_daemon.fit.demand import Demand
 from scheduler_daemon.fit.numa import Misfit
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Column, Mask
+from scheduler_daemon.fleet.column_cache import Column, Mask, Rows
 from scheduler_daemon.fleet.fleet import Fleet, ratio_keys_of, table_of
 from scheduler_daemon.fleet.host import HostState
-from scheduler_daemon.fleet.unplaced import unplaced_on_shared
-from scheduler_daemon.model.layout import capacities_of
+from scheduler_daemon.fleet.provider_use import Sharing
+from scheduler_daemon.rules.request import Request, assigner_for, view_of
+from scheduler_daemon.rules.rule import Guarantee
 
 _FITS, _MISFIT, _PCI_MISFIT = range(3)
 
 
-class _SearchingFilter(Filter):
-    """Searches only the hosts that have changed since it last saw a request of the same shape."""
+def _search(
+    fleet: Fleet, request: Request, shape: Hashable, hosts: Mask, judge: Callable[[Assigner, int], int]
+) -> Column:
+    """Return a verdict on each of `hosts`, searching only those that have changed since the last like request."""
 
-    def assigner(self, fleet: Fleet, request: Request) -> Assigner:
-        return Assigner(fleet, request, self.settings.compute.packing_host_numa_cells_allocation_strategy)
+    def judge_rows(rows: Rows | slice) -> Column:
+        assigner, verdicts = assigner_for(fleet, request, {}), np.zeros(len(hosts[rows]), np.int8)
+        for index in hosts[rows].nonzero()[0].tolist():
+            request.check_deadline()
+            verdicts[index] = judge(assigner, index if isinstance(rows, slice) else rows.item(index))
+        return verdicts
 
-    def verdicts(
-        self,
-        fleet: Fleet,
-        request: Request,
-        shape: Hashable,
-        hosts: Mask,
-        judge: Callable[[Assigner, int], int],
-    ) -> Column:
-        table, assigner = table_of(fleet), self.assigner(fleet, request)
-        own_rows = [
-            row for row in assigner.own_holdings if hosts[row]
-        ]  # their verdicts are this instance's alone
-        others = hosts & ~fleet.mask_of(own_rows) if own_rows else hosts
-        key = (shape, *ratio_keys_of(fleet))
-        found = table.verdicts.of(
-            key, table.column("revision"), others, lambda rows: [judge(assigner, row) for row in rows]
-        )
-        if own_rows:
-            found = found.copy()
-            found[own_rows] = [judge(assigner, row) for row in own_rows]
-        return found
+    return table_of(fleet).cache.column(("search", shape, *ratio_keys_of(fleet)), judge_rows)
 
 
-class ProvidersFilter(_SearchingFilter):
+def _with_own_nodes(
+    verdicts: Column, fleet: Fleet, request: Request, judge: Callable[[Assigner, int], int]
+) -> Column:
+    """Judge again the nodes that the instance runs on, where what it holds counts as free."""
+    if rows := list(request.own_holdings()):
+        verdicts, assigner = verdicts.astype(np.int8), assigner_for(fleet, request)
+        verdicts[rows] = [judge(assigner, row) for row in rows]
+    return verdicts
+
+
+def _judge_providers(assigner: Assigner, row: int) -> int:
+    return _MISFIT if isinstance(assigner.allocation(row), str) else _FITS
+
+
+def _judge_guest(assigner: Assigner, row: int) -> int:
+    place = assigner.guest_place(row)
+    return _FITS if not isinstance(place, Misfit) else _PCI_MISFIT if place.kind == "pci" else _MISFIT
+
+
+class ProvidersFilter(Filter):
     """Keep hosts whose children and shared providers can serve every request group."""
+
+    def guarantees(self, request: Request) -> Guarantee:
+        return Guarantee.ALL if searched(Fleet(view_of(request)), request.demand) is None else Guarantee.NONE
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         demand, table = request.demand, table_of(fleet)
         if (hosts := searched(fleet, demand)) is None:
             return None
-        # A shared pool changes with every claim, but that matters only once it is nearly full.
-        plenty, used = sum(demand.total.values()), table.shared_use + unplaced_on_shared(fleet)
-        shared_room = tuple(
-            min(most - used[pool], plenty)
-            for aggregate in table.aggregates.values()
-            for provider in aggregate.providers
-            for pool, most in capacities_of(provider, shared=True).items()
-        )
-        shape = (
-            *demand.resources.items(),
-            bool(demand.without_pcpu),
-            demand.own_traits,
-            demand.own_forbidden,
-            demand.numbered,
-            shared_room,
-        )
-        verdicts = self.verdicts(
-            fleet, request, shape, hosts, lambda search, row: isinstance(search.allocation(row), str)
-        )
-        return np.asarray((verdicts == _FITS) | ~hosts)
+        sharing, in_search, verdicts = Sharing.of(table), hosts, np.zeros(len(fleet), np.int8)
+        if is_simple := _classes_are_independent(fleet, demand, sharing):
+            in_search = hosts & table.layouts.map("has children", lambda layout: bool(layout.providers))
+            verdicts += ~(self._each_class_has_room(fleet, demand, sharing) | in_search)
+        if in_search.any():
+            # A shared pool changes with every claim, but that matters only once it is nearly full.
+            pools = (
+                (sharing.pools[name], most) for name, most in demand.total.items() if name in sharing.pools
+            )
+            room = tuple(np.minimum(each.free(table), most).tobytes() for each, most in pools)
+            traits = (demand.own_traits, demand.own_forbidden)
+            shape = (
+                *demand.resources.items(),
+                bool(demand.without_pcpu),
+                demand.numbered,
+                traits,
+                room,
+                is_simple,
+            )
+            verdicts += _search(fleet, request, shape, in_search, _judge_providers)
+        return np.asarray((_with_own_nodes(verdicts, fleet, request, _judge_providers) == _FITS) | ~hosts)
+
+    def _each_class_has_room(self, fleet: Fleet, demand: Demand, sharing: Sharing) -> Mask:
+        """Judge the hosts that have no children. CapacityFilter sees to the classes that none shares."""
+        passes = having_traits(fleet, demand.own_traits, demand.own_forbidden)
+        for name in demand.resources.keys() & sharing.pools.keys():
+            amount = demand.resources[name]
+            shared = sharing.pools[name].hosts_with_room(table_of(fleet), amount)
+            passes = passes & (shared | fleet.pool(name).has_room_for(amount))
+        return passes
 
     def reason(self, host: HostState, request: Request) -> str:
-        return str(self.assigner(host.fleet, request).allocation(host.row))
+        return str(assigner_for(host.fleet, request).allocation(host.row))
 
     def cause(self, request: Request) -> str:
         provided = request.demand.total.keys() - {"VCPU", "PCPU", "MEMORY_MB"} or request.demand.total
         return f"lack providers with room and traits for {', '.join(sorted(provided))}"
 
 
-class _GuestFilter(_SearchingFilter):
+def _classes_are_independent(fleet: Fleet, demand: Demand, sharing: Sharing) -> bool:
+    """Return whether the node itself must give the CPUs and have the traits, so each class can be judged alone."""
+    cpus = {"VCPU", "PCPU"}
+    return (
+        not (demand.numbered or cpus.isdisjoint(demand.resources))
+        and cpus.isdisjoint(table_of(fleet).provided_classes.keys())
+        and sharing.traits.isdisjoint(demand.own_traits | demand.own_forbidden)
+    )
+
+
+class _GuestFilter(Filter):
+    def guarantees(self, request: Request) -> Guarantee:
+        return Guarantee.NONE if request.demand.guest else Guarantee.ALL
+
     def guest_verdicts(self, fleet: Fleet, request: Request) -> tuple[Mask, Column]:
         guest = request.demand.guest
         assert guest
@@ -90,22 +123,12 @@ class _GuestFilter(_SearchingFilter):
         equipped = table_of(fleet).layouts.map(
             needs, lambda has: bool(has.cells) >= needs[0] and bool(has.pci_pools) >= needs[1]
         )
-        return equipped, self.verdicts(
-            fleet, request, guest, equipped, _judge_devices if guest.devices else _judge_cells
-        )
+        verdicts = _search(fleet, request, guest, equipped, _judge_guest)
+        return equipped, _with_own_nodes(verdicts, fleet, request, _judge_guest)
 
     def reason(self, host: HostState, request: Request) -> str:
-        place = self.assigner(host.fleet, request).guest_place(host.row)
+        place = assigner_for(host.fleet, request).guest_place(host.row)
         return str(place.reason) if isinstance(place, Misfit) else ""
-
-
-def _judge_cells(assigner: Assigner, row: int) -> int:
-    return _FITS if assigner.guest_fits(row) else _MISFIT
-
-
-def _judge_devices(assigner: Assigner, row: int) -> int:
-    place = assigner.guest_place(row)
-    return _FITS if not isinstance(place, Misfit) else _PCI_MISFIT if place.kind == "pci" else _MISFIT
 
 
 class PciPassthroughFilter(_GuestFilter):

@@ -5,13 +5,12 @@ from functools import reduce
 
 import numpy as np
 
-from scheduler_daemon.filters.base import Filter
+from scheduler_daemon.filters.base import LoadFilter, StaticFilter
 from scheduler_daemon.fit.assignment import provided, searched
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Column, Mask
+from scheduler_daemon.fleet.column_cache import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
-from scheduler_daemon.fleet.kept import LARGE_FLEET
+from scheduler_daemon.rules.request import Request
 
 
 def _count_by_first_cause(rejected: Mask, checks: Iterator[tuple[str, Mask]]) -> dict[str, int]:
@@ -22,27 +21,25 @@ def _count_by_first_cause(rejected: Mask, checks: Iterator[tuple[str, Mask]]) ->
     return counts
 
 
-def _having(fleet: Fleet, required: frozenset[str], forbidden: frozenset[str]) -> Mask:
+def having_traits(fleet: Fleet, required: frozenset[str], forbidden: frozenset[str]) -> Mask:
     return table_of(fleet).traits.map(
         (required, forbidden), lambda has: required <= has and not forbidden & has
     )
 
 
-class TraitsFilter(Filter):
+class TraitsFilter(StaticFilter):
     """Keep hosts with every required trait and no forbidden one."""
-
-    run_filter_once_per_request = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         required, forbidden = request.demand.required_traits, request.demand.forbidden_traits
         if not required and not forbidden:
             return None
-        passes = _having(fleet, required, forbidden)
+        passes = having_traits(fleet, required, forbidden)
         if (hosts := searched(fleet, request.demand)) is None:
             return passes
         # There the flavor's traits may be on any provider that serves it, which the search sees to.
         return np.where(
-            hosts, _having(fleet, request.demand.root_required, request.demand.root_forbidden), passes
+            hosts, having_traits(fleet, request.demand.root_required, request.demand.root_forbidden), passes
         )
 
     def reason(self, host: HostState, request: Request) -> str:
@@ -73,7 +70,7 @@ def extra_needed(
     return needed
 
 
-class CapacityFilter(Filter):
+class CapacityFilter(LoadFilter):
     """Keep hosts with room in every resource class."""
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
@@ -94,10 +91,8 @@ class CapacityFilter(Filter):
         if not isinstance(needed, int):
             # Taking nothing more is fine even on a host that is over its limit.
             has_room = ((pool.free >= needed) | (needed == 0)) & pool.takes_in_one_piece(asked)
-        elif len(fleet) >= LARGE_FLEET:
-            has_room = pool.has_room_for(asked)
         else:
-            has_room = (pool.free >= asked) & pool.takes_in_one_piece(asked)
+            has_room = pool.has_room_for(asked)
         if (elsewhere := provided(fleet, name)) is not None:
             has_room = has_room | elsewhere  # ProvidersFilter judges those
         return np.asarray(has_room)

@@ -4,17 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from scheduler_daemon.filters.base import Filter
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Mask
+from scheduler_daemon.filters.base import LoadFilter, StaticFilter
+from scheduler_daemon.fleet.column_cache import Mask
 from scheduler_daemon.fleet.fleet import Fleet, in_service
 from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.rules.request import Request
 
 
-class ComputeFilter(Filter):
+class ComputeFilter(StaticFilter):
     """Keep hosts that are up and enabled."""
-
-    run_filter_once_per_request = True
 
     def passes(self, fleet: Fleet, request: Request) -> Mask:
         return in_service(fleet)
@@ -29,7 +27,7 @@ class ComputeFilter(Filter):
         return {"down": int(np.count_nonzero(rejected)) - disabled, "disabled": disabled}
 
 
-class AllHostsFilter(Filter):
+class AllHostsFilter(LoadFilter):
     """Keep every host."""
 
     def passes(self, fleet: Fleet, request: Request) -> None:

@@ -9,23 +9,21 @@ import numpy as np
 from msgspec import structs
 
 from scheduler_daemon.fit.demand import Demand, with_numbered
-from scheduler_daemon.fit.numa import GuestPlace, Misfit, guest_fits, place_guest
+from scheduler_daemon.fit.numa import GuestPlace, Misfit, place_guest
 from scheduler_daemon.fit.providers import Allocation, Supplier, allocate
-from scheduler_daemon.fit.request import Request
 from scheduler_daemon.fit.request_groups import NumberedGroups, RequestGroup
 from scheduler_daemon.fleet.aggregates import Membership
-from scheduler_daemon.fleet.distinct import Mask
+from scheduler_daemon.fleet.column_cache import Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
-from scheduler_daemon.fleet.table import FleetTable
-from scheduler_daemon.fleet.unplaced import unplaced_on_children, unplaced_on_shared
+from scheduler_daemon.fleet.provider_use import Sharing, unplaced_on_children
+from scheduler_daemon.fleet.table import NOTHING, FleetTable
 from scheduler_daemon.model.fields import derived_uuid
 from scheduler_daemon.model.layout import Layout, provider_pool
-from scheduler_daemon.model.ledger import Placement
+from scheduler_daemon.model.ledger import PlannedClaim
 from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.topology import Provider
 
 _NO_GROUPS = NumberedGroups((), False, ())
-_NOTHING: Mapping[str, int] = {}
 
 
 def provided(fleet: Fleet, resource_class: str) -> Mask | None:
@@ -45,7 +43,7 @@ def searched(fleet: Fleet, demand: Demand) -> Mask | None:
     """The hosts whose providers must be searched; on the others the node's own columns decide."""
     if demand.numbered:
         return np.ones(len(fleet), bool)
-    if table_of(fleet).provided_classes.isdisjoint(demand.resources):
+    if table_of(fleet).provided_classes.keys().isdisjoint(demand.resources):
         return None
     masks = [mask for name in demand.resources if (mask := provided(fleet, name)) is not None]
     return np.logical_or.reduce(masks)  # type: ignore[no-any-return]
@@ -59,19 +57,21 @@ class _Supply(NamedTuple):
 class Assigner:
     """For one instance of one request. What it already holds on a node counts as free there."""
 
-    def __init__(self, fleet: Fleet, request: Request, pack_cells: bool) -> None:
-        self._fleet, self._table, self._request, self._pack = fleet, table_of(fleet), request, pack_cells
-        self._demand = request.demand
-        self.own_holdings = request.own_holdings()
+    def __init__(
+        self, fleet: Fleet, demand: Demand, own_holdings: Mapping[int, Mapping[str, int]], pack_cells: bool
+    ) -> None:
+        self._fleet, self._table, self._demand, self._pack = fleet, table_of(fleet), demand, pack_cells
+        self._own_holdings, self._searched = own_holdings, searched(fleet, demand)
 
-    def placement(self, row: int) -> Placement | None:
-        """None if it does not fit. The limits are only those of the node's parts."""
+    def placement(self, row: int, instance: Instance) -> PlannedClaim | None:
+        """Return the instance's place on a node, if it fits, with the limits of the parts that it takes."""
         record, demand = self._table.records[row], self._demand
-        instance = self._request.spec.instance(
-            self._request.instance_uuid, with_numbered(self._resources(row), demand.numbered)
-        )
+        if demand.without_pcpu:
+            instance = structs.replace(
+                instance, resources=with_numbered(self._resources(row), demand.numbered)
+            )
         limits, mappings = {}, {}
-        if (hosts := searched(self._fleet, demand)) is not None and hosts[row]:
+        if self._searched is not None and self._searched[row]:
             supplies = self._supplies(row)
             if isinstance(allocation := self._allocate(row, supplies), str):
                 return None
@@ -92,18 +92,11 @@ class Assigner:
             )
             limits |= place.limits
         parts = self._table.layouts[row].parts_of(instance) if limits else {}
-        return Placement(record.node, instance, record.shape, limits, parts=parts, mappings=mappings)
+        return PlannedClaim(record.node, instance, record.shape, limits, parts=parts, mappings=mappings)
 
     def guest_place(self, row: int) -> GuestPlace | Misfit:
         assert self._demand.guest
         return place_guest(
-            self._demand.guest, self._table.layouts[row], self._parts_used(row), *self.ratios(row), self._pack
-        )
-
-    def guest_fits(self, row: int) -> bool:
-        """Quicker, since it chooses no CPUs."""
-        assert self._demand.guest
-        return guest_fits(
             self._demand.guest, self._table.layouts[row], self._parts_used(row), *self.ratios(row), self._pack
         )
 
@@ -122,7 +115,7 @@ class Assigner:
         )
 
     def _parts_used(self, row: int) -> Mapping[str, int]:
-        used, own = self._table.records[row].parts, self.own_holdings.get(row)
+        used, own = self._table.records[row].parts, self._own_holdings.get(row)
         return Counter(used) - Counter(own) if own else used
 
     def _allocate(self, row: int, supplies: list[_Supply]) -> Allocation | str:
@@ -133,28 +126,24 @@ class Assigner:
         return allocate(unnumbered, demand.numbered or _NO_GROUPS, [each.supplier for each in supplies])
 
     def _supplies(self, row: int) -> list[_Supply]:
-        table, own = self._table, self.own_holdings.get(row, _NOTHING)
+        table, own = self._table, self._own_holdings.get(row, NOTHING)
         inventory, children = table.inventories[row], table.layouts[row].providers.values()
         wanted = with_numbered(self._resources(row), self._demand.numbered).keys() & inventory.keys()
-        pools = {name: self._fleet.pool(name) for name in wanted}
-        free = {
-            name: pool.limit.item(row) - pool.used.item(row) + own.get(name, 0)
-            for name, pool in pools.items()
-        }
-        on_children = unplaced_on_children(self._fleet, row, own) if children else _NOTHING
-        shared_use = table.shared_use - Counter(own) if own else table.shared_use
+        free = {name: self._fleet.pool(name).free.item(row) + own.get(name, 0) for name in wanted}
+        on_children = unplaced_on_children(table, row, own) if children else NOTHING
+        shared_use = Counter(table.shared_use) - Counter(own) if own else table.shared_use
         return [
             _Supply(Supplier("", None, inventory, free, table.traits[row], False), {}),
             *(_supply(each, False, self._parts_used(row), on_children) for each in children),
             *(
-                _supply(each, True, shared_use, self.on_shared)
+                _supply(each, True, shared_use, self._on_shared)
                 for each in table.memberships[row].providers.values()
             ),
         ]
 
     @cached_property
-    def on_shared(self) -> Mapping[str, int]:
-        return unplaced_on_shared(self._fleet)
+    def _on_shared(self) -> Mapping[str, int]:
+        return Sharing.of(self._table).unplaced(self._table)
 
 
 def _supply(

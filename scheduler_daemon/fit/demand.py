@@ -9,6 +9,7 @@ from types import MappingProxyType
 
 import msgspec
 import os_resource_classes
+from cachetools import LRUCache
 from oslo_utils.strutils import bool_from_string
 
 from scheduler_daemon.conf.settings import Settings
@@ -68,7 +69,7 @@ class Demands:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         parse_aliases(settings)
-        self._known: dict[bytes, Demand] = {}
+        self._known: LRUCache[bytes, Demand] = LRUCache(_REMEMBERED)
 
     def of(self, spec: RequestSpec) -> Demand:
         if not self._settings.in_nova_cloud:
@@ -86,8 +87,6 @@ class Demands:
         )
         if (demand := self._known.get(key)) is None:
             demand = demand_of(spec, self._settings)
-            if len(self._known) >= _REMEMBERED:
-                self._known.clear()
             if len(key) <= _LONGEST_REMEMBERED:
                 self._known[key] = demand
         return demand

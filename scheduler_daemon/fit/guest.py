@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from scheduler_daemon.conf.settings import Settings
-from scheduler_daemon.fit.device_requests import DeviceRequest, device_requests, parse_aliases
+from scheduler_daemon.fit.device_requests import DeviceRequest, device_requests
 from scheduler_daemon.fit.guest_cells import (
     ANY_PAGES,
     MAX_CELLS,
@@ -17,8 +17,6 @@ from scheduler_daemon.fit.guest_cells import (
 from scheduler_daemon.formats import typed
 from scheduler_daemon.model.fields import MAX_AMOUNT, Amount
 from scheduler_daemon.model.request import Flavor, NetworkMetadata, RequestSpec
-
-__all__ = ["Guest", "guest_of", "parse_aliases"]
 
 _MAX_PHYSNETS = 256
 _Cpus = Annotated[list[Amount], Meta(max_length=MAX_VCPUS, description=f"a list of up to {MAX_VCPUS} CPUs")]

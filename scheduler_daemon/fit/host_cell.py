@@ -33,11 +33,6 @@ class HostCell:
         self._cores = [sorted(core) for core in cell.cores]
         self._cpu_pools = {cpu: cpu_pool(cpu) for core in self._cores for cpu in core}
         self._threads = cell.threads
-        self._full_cores = [
-            (core, [self._cpu_pools[cpu] for cpu in core])
-            for core in self._cores
-            if len(core) == self._threads
-        ]
         # With threads, only a host that has one set of CPUs for both uses will idle a pinned CPU's siblings.
         self._can_isolate = self._threads == 1 or cell.shared_cpus == cell.dedicated_cpus
 
@@ -90,7 +85,7 @@ class HostCell:
             limits[pool] = total_mb if page_size or guest.cpu_policy != "shared" else oversubscribed_mb
         if guest.shared:
             limits[self.vcpus_pool] = int(self.shared * cpu_ratio)
-        pinned = (self._pin_quickly(guest, used) or self._pin(guest, used) or []) if guest.pinned else []
+        pinned = (self._pin(guest, used) or []) if guest.pinned else []
         if pinned:
             limits[self.pcpus_pool] = self.dedicated
             for cpu in pinned:
@@ -102,21 +97,6 @@ class HostCell:
             pinned_cpus=_format_cpus(tuple(pinned)),
             page_size=size,
         )
-
-    def _pin_quickly(self, guest: GuestCell, used: Mapping[str, int]) -> list[int] | None:
-        """What `_pin` gives in the usual case, where idle cores are enough, without reading every CPU."""
-        if guest.emulator or guest.thread_policy == "isolate":
-            return None
-        cpus: list[int] = []
-        for core, pools in self._full_cores:
-            for pool in pools:
-                if used.get(pool):
-                    break
-            else:
-                cpus += core
-                if len(cpus) >= guest.pinned:
-                    return cpus[: guest.pinned]
-        return None
 
     def _pin(self, guest: GuestCell, used: Mapping[str, int]) -> list[int] | None:
         """The CPUs to hold, with the emulator's and any idled siblings."""

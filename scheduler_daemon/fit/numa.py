@@ -58,20 +58,6 @@ def place_guest(
     return GuestPlace(numa, uses, limits)
 
 
-def guest_fits(
-    guest: Guest, layout: Layout, used: Mapping[str, int], cpu_ratio: float, ram_ratio: float, pack: bool
-) -> bool:
-    """Whether `place_guest` would find a place, without choosing CPUs or finding a reason."""
-    if len(layout.cells) < len(guest.cells):
-        return False
-    stock = DeviceStock(guest.devices, layout, used) if guest.devices else None
-    if stock and isinstance(stock.take(), DeviceRequest):
-        return False
-    if not guest.cells:
-        return True
-    return CellSearch(guest, _in_order(guest, layout, used, pack), used, (cpu_ratio, ram_ratio), stock).run()
-
-
 def _in_order(guest: Guest, layout: Layout, used: Mapping[str, int], pack: bool) -> list[HostCell]:
     """By free devices, which draw those who need some and repel the rest; then by CPUs; then by memory."""
     cells = host_cells(layout)

@@ -9,7 +9,7 @@ from oslo_utils.uuidutils import is_uuid_like
 from scheduler_daemon.conf.settings import STANDALONE_FILTERS, Settings
 from scheduler_daemon.fit.features import Features
 from scheduler_daemon.fit.guest_cells import invalid
-from scheduler_daemon.model.request import RequestSpec
+from scheduler_daemon.model.request import INSTANCE_HINTS, RequestSpec
 
 _SWITCHES = (
     "cpu_realtime",
@@ -42,7 +42,6 @@ _PROPERTIES = (
 )
 _SCOPES = ("resources", "trait", "capabilities", "aggregate_instance_extra_specs")
 _NUMBERED_SCOPE = re.compile(r"(resources|trait)[\w-]+", re.ASCII)
-_INSTANCE_HINTS = ("same_host", "different_host")
 _FILTERS_BY_HINT = {"query": "JsonFilter", "build_near_host_ip": "SimpleCIDRAffinityFilter"}
 _MOST_SPELLING_CHECKS = 200
 
@@ -75,9 +74,9 @@ def check_hints_and_group(spec: RequestSpec, settings: Settings) -> None:
     for hint in list(hints)[:_MOST_SPELLING_CHECKS]:
         if hint in _FILTERS_BY_HINT:
             _refuse_without_filter(f"the hint {hint}", _FILTERS_BY_HINT[hint], settings)
-        elif hint not in _INSTANCE_HINTS and _has_default_filters(settings):  # a plugin may read any hint
-            _refuse_near_miss(f"the hint {hint[:80]!r}", hint, _INSTANCE_HINTS)
-    for hint in _INSTANCE_HINTS:
+        elif hint not in INSTANCE_HINTS and _has_default_filters(settings):  # a plugin may read any hint
+            _refuse_near_miss(f"the hint {hint[:80]!r}", hint, INSTANCE_HINTS)
+    for hint in INSTANCE_HINTS:
         if not all(len(uuid) == 36 and is_uuid_like(uuid) for uuid in hints.get(hint, ()) if uuid):
             raise invalid(f"the hint {hint} takes a list of instance UUIDs")
     if "group" in hints and not group and _has_default_filters(settings):

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from scheduler_daemon.fleet.distinct import Column, Distinct, Mask, Rows
+from scheduler_daemon.fleet.categorical import Categorical
+from scheduler_daemon.fleet.column_cache import Column, Mask, Rows
 from scheduler_daemon.fleet.fleet import COLUMNS, Fleet, table_of
 
 _TEXTS = {"host": "host", "nodename": "node", "hypervisor_hostname": "node", "uuid": "uuid"}
@@ -26,7 +27,7 @@ ATTRIBUTES = frozenset(
 class Repeated:
     """An attribute that is part of a repeating value. None stands for "the host has no such thing"."""
 
-    column: Distinct[Any]
+    column: Categorical[Any]
     read: Callable[[Any], Any]
 
     def listed(self) -> tuple[Rows, Sequence[Any]]:
@@ -54,7 +55,7 @@ def attribute(fleet: Fleet, path: Sequence[str]) -> Column | Repeated:
         return Repeated(table.capabilities, lambda each: descend(getattr(each, name), keys))
     if name in _TEXTS:
         return Repeated(table.texts(_TEXTS[name]), lambda text: descend(text, keys))
-    columns: dict[str, Distinct[Any]] = {"cell_uuid": table.cells, "stats": table.stats}
+    columns: dict[str, Categorical[Any]] = {"cell_uuid": table.cells, "stats": table.stats}
     if name in columns:
         return Repeated(columns[name], lambda value: descend(value, keys))
     return Repeated(table.cells, lambda _: None)

@@ -2,18 +2,16 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, Generic, Self, TypeVar, cast, overload
+from typing import Any, Generic, Self, TypeVar, overload
 
 import numpy as np
-from msgspec import structs
 from numpy.typing import ArrayLike, DTypeLike
 
 from scheduler_daemon.fleet.aggregates import Membership
-from scheduler_daemon.fleet.distinct import Column, Mask, read_only
+from scheduler_daemon.fleet.column_cache import Aspect, Column, Mask, read_only
 from scheduler_daemon.fleet.pool import Pool
 from scheduler_daemon.fleet.table import DISABLED_TRAIT, FleetTable
 from scheduler_daemon.model.ledger import INSTANCE_POOL
-from scheduler_daemon.model.node import Aggregate
 
 T = TypeVar("T")
 
@@ -60,6 +58,7 @@ class Fleet:
         self._columns: dict[str, Column] = {}
         self._replaced: dict[str, Column] = {}
         self._copies: dict[object, Fleet] = {}
+        self._is_plain = True  # no plugin can have changed its columns, so what follows from them is cached
 
     def __len__(self) -> int:
         return len(self._table)
@@ -67,7 +66,7 @@ class Fleet:
     def replace(self, **columns: ArrayLike) -> Self:
         """A view in which these columns differ. No other column follows from them."""
         view = copy.copy(self)
-        view._replaced, view._copies = dict(self._replaced), {}
+        view._replaced, view._copies, view._is_plain = dict(self._replaced), {}, False
         for name, values in columns.items():
             if name not in COLUMNS:
                 raise TypeError(f"Fleet has no column {name!r}")
@@ -144,8 +143,8 @@ class Fleet:
 
     @_column
     def free_ram_mb(self) -> Column:
-        memory = self.pool("MEMORY_MB")
-        return self._table.kept.get("free_ram_mb", lambda at: memory.unreserved[at] - memory.used[at])
+        memory = Pool(self._table, "MEMORY_MB")
+        return self._table.cache.column("free_ram_mb", lambda at: memory.unreserved[at] - memory.used[at])
 
     @_column
     def ram_allocation_ratio(self) -> Column:
@@ -157,9 +156,9 @@ class Fleet:
 
     @_column
     def free_disk_mb(self) -> Column:
-        disk = self.pool("DISK_GB")
+        disk = Pool(self._table, "DISK_GB")
         least = self._table.column("disk_available_least")
-        return self._table.kept.get(
+        return self._table.cache.column(
             "free_disk_mb",
             lambda at: (
                 1024 * (np.minimum(disk.unreserved[at] - disk.reported[at], least[at]) - disk.pending[at])
@@ -194,7 +193,7 @@ class Fleet:
     @_column
     def num_io_ops(self) -> Column:
         column = self._table.column
-        return self._table.kept.get("num_io_ops", lambda at: column("num_io_ops")[at] + column("claims")[at])
+        return self._table.cache.column("io ops", lambda at: column("num_io_ops")[at] + column("claims")[at])
 
     @_column
     def failed_builds(self) -> Column:
@@ -207,81 +206,7 @@ class Fleet:
 
     @_column
     def free_pci_devices(self) -> Column:
-        return self._table.column("free_pci_devices")
-
-
-def _copied(array: Column) -> Column:
-    return read_only(np.array(array))
-
-
-class _PoolCopy:
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        value = getattr(self._pool, name)
-        if callable(value):
-            return lambda *arguments, **named: _copied(value(*arguments, **named))
-        vars(self)[name] = column = _copied(value)
-        return column
-
-
-class _FleetCopy(Fleet):
-    """It copies each column that is read, since a read-only view still leads to the array behind it."""
-
-    _seal = staticmethod(_copied)
-
-    def __init__(self, fleet: Fleet, owner: object) -> None:
-        super().__init__(fleet._table, fleet._ratio_keys)
-        self._owner = owner
-        self._replaced = {name: _copied(column) for name, column in fleet._replaced.items()}
-        self._columns = dict(self._replaced)
-
-    def pool(self, resource_class: str) -> Pool:
-        if resource_class not in self._pools:
-            self._pools[resource_class] = cast(Pool, _PoolCopy(super().pool(resource_class)))
-        return self._pools[resource_class]
-
-    def metric(self, name: str) -> Column:
-        return _copied(super().metric(name))
-
-    def has_trait(self, trait: str) -> Mask:
-        return _copied(super().has_trait(trait))
-
-    def in_cell(self, uuid: str) -> Mask:
-        return _copied(super().in_cell(uuid))
-
-    def by_aggregates(
-        self, key: Hashable, function: Callable[[Membership], object], dtype: DTypeLike = bool
-    ) -> Column:
-        # With the owner in the key, two plugins, or one before and after a reload, share no results.
-        column = super().by_aggregates(
-            (self._owner, key, dtype), lambda member: function(own_membership(member)), dtype
-        )
-        return _copied(column)
-
-
-def own_membership(shared: Membership) -> Membership:
-    return Membership(
-        structs.replace(each, metadata=dict(each.metadata), providers=copy.deepcopy(each.providers))
-        for each in shared.aggregates
-    )
-
-
-def own_fleet(fleet: Fleet, owner: object) -> Fleet:
-    """The fleet for one plugin: nothing that it does to this reaches anyone else."""
-    if owner not in fleet._copies:
-        fleet._copies[owner] = _FleetCopy(fleet, owner)
-    return fleet._copies[owner]
-
-
-def with_columns_of(view: object, fleet: Fleet) -> Fleet:
-    """`fleet`, with the columns that were replaced in `view`."""
-    if not isinstance(view, Fleet) or view._table is not fleet._table:
-        raise TypeError("view must return the fleet, or the result of its replace")
-    return fleet.replace(**view._replaced)
+        return self._table.free_pci_devices()
 
 
 def table_of(fleet: Fleet) -> FleetTable:
@@ -290,40 +215,20 @@ def table_of(fleet: Fleet) -> FleetTable:
 
 
 def free_vcpus(fleet: Fleet) -> Column:
-    if fleet._replaced or isinstance(fleet, _FleetCopy):
+    if not fleet._is_plain:
         return np.asarray(fleet.vcpus_total * fleet.cpu_allocation_ratio - fleet.vcpus_used)
     cpus = fleet.pool("VCPU")
-    return fleet._table.kept.get(
+    return fleet._table.cache.column(
         ("free_vcpus", fleet._ratio_keys.get("VCPU")),
         lambda at: cpus.total[at] * cpus.ratio[at] - (cpus.reserved[at] + cpus.used[at]),
     )
 
 
-def share_free_after(fleet: Fleet, resource_class: str, amount: int) -> Column:
-    """The share of each host's limit that would be free with that much more in use."""
-    ratio_key = fleet._ratio_keys.get(resource_class)
-    pool = Pool(fleet._table, resource_class, ratio_key)
-    return fleet._table.kept.get(
-        ("share", resource_class, ratio_key, amount),
-        lambda at: (pool.limit[at] - pool.used[at] - amount) / np.maximum(pool.limit[at], 1),
-    )
-
-
 def in_service(fleet: Fleet) -> Mask:
-    if fleet._replaced or isinstance(fleet, _FleetCopy):
+    """Return the nodes that are up, and disabled by neither a flag nor a trait."""
+    if not fleet._is_plain:
         return fleet.up > fleet.disabled
-    return fleet._table.in_service
-
-
-def in_aggregate(fleet: Fleet, aggregate: Aggregate) -> Mask:
-    return fleet.is_host(map(fleet._table.host_of, aggregate.hosts))
-
-
-def any_host_has(fleet: Fleet, column: str) -> bool:
-    """Whether `failed_builds` or `free_pci_devices` is other than 0 anywhere."""
-    if column in fleet._replaced:
-        return bool(fleet._replaced[column].any())
-    return bool(fleet._table.nodes_having[column])
+    return fleet._table.cache.column("in service", lambda at: fleet.up[at] > fleet.disabled[at], Aspect.FACTS)
 
 
 def ratio_keys_of(fleet: Fleet) -> list[tuple[str, str]]:

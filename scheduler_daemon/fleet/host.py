@@ -5,9 +5,12 @@ import json
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn, Self
 
+from msgspec import structs
+
 from scheduler_daemon.fleet.aggregates import Membership
-from scheduler_daemon.fleet.fleet import COLUMNS, Fleet, own_membership, table_of
+from scheduler_daemon.fleet.fleet import COLUMNS, Fleet, table_of
 from scheduler_daemon.fleet.stand_ins import Guest, NotKnownHere, PciStats
+from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.model.node import Aggregate, Instance, Node
 
 
@@ -109,7 +112,7 @@ class HostState:
 
     @cached_property
     def aggregates(self) -> list[Aggregate]:
-        return list(own_membership(self._table.memberships[self.row]).aggregates)
+        return list(own_membership(self._table, self._table.memberships[self.row]).aggregates)
 
     @cached_property
     def membership(self) -> Membership:
@@ -131,5 +134,13 @@ class HostState:
             "binary": "nova-compute",
             "disabled": self.disabled,
             "disabled_reason": self._table.records[self.row].reason or None,
-            "forced_down": self._table.column("forced_down").item(self.row),
+            "forced_down": self._table.records[self.row].forced_down,
         }
+
+
+def own_membership(table: FleetTable, shared: Membership) -> Membership:
+    """Return a copy that a plugin may change. Unlike the shared one, its aggregates list their hosts."""
+    return Membership(
+        structs.replace(whole, metadata=dict(whole.metadata), providers=copy.deepcopy(whole.providers))
+        for whole in (table.aggregates[each.uuid] for each in shared.aggregates)
+    )

@@ -1,10 +1,11 @@
 """One resource class across the fleet."""
 
+from operator import attrgetter
+
 import numpy as np
 from numpy.typing import DTypeLike
 
-from scheduler_daemon.fleet.distinct import Column, Mask
-from scheduler_daemon.fleet.kept import Formula
+from scheduler_daemon.fleet.column_cache import Aspect, Column, Formula, Mask
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.model.topology import Inventory
 
@@ -18,12 +19,6 @@ class Pool:
     def __init__(self, table: FleetTable, name: str, ratio_key: str | None = None) -> None:
         self._table, self._name, self._ratio_key = table, name, ratio_key
 
-    def _inventory(self, field: str, dtype: DTypeLike = np.int64) -> Column:
-        name = self._name
-        return self._table.inventories.map(
-            (name, field), lambda each: getattr(each.get(name, _NONE), field), dtype
-        )
-
     @property
     def total(self) -> Column:
         return self._inventory("total")
@@ -34,10 +29,7 @@ class Pool:
 
     @property
     def unreserved(self) -> Column:
-        name = self._name
-        return self._table.inventories.map(
-            (name, "unreserved"), lambda each: _unreserved(each.get(name, _NONE)), np.int64
-        )
+        return self._inventory("unreserved")
 
     @property
     def ratio(self) -> Column:
@@ -45,20 +37,19 @@ class Pool:
         if (key := self._ratio_key) is None:
             return own
         shared = self._table.memberships.map((key, float), lambda member: member.smallest(key, float), float)
-        return self._kept(
-            "ratio", lambda at: np.where((shared[at] > 0) & (shared[at] <= _MAX_RATIO), shared[at], own[at])
+        return self._cached(
+            "ratio",
+            lambda at: np.where((shared[at] > 0) & (shared[at] <= _MAX_RATIO), shared[at], own[at]),
+            Aspect.FACTS,
         )
 
     @property
     def limit(self) -> Column:
-        """The most that instances may hold."""
-        if self._ratio_key:
-            return self._kept(
-                "limit", lambda at: np.floor(self.unreserved[at] * self.ratio[at]).astype(np.int64)
-            )
-        name = self._name
-        return self._table.inventories.map(
-            (name, "limit"), lambda each: each.get(name, _NONE).limit, np.int64
+        """This is the most that instances may hold."""
+        if not self._ratio_key:
+            return self._inventory("limit")
+        return self._cached(
+            "limit", lambda at: np.floor(self.unreserved[at] * self.ratio[at]).astype(np.int64), Aspect.FACTS
         )
 
     @property
@@ -75,29 +66,34 @@ class Pool:
 
     @property
     def free(self) -> Column:
-        """The limit less what is used; below 0 on a node that holds too much."""
-        return self._kept("free", lambda at: self.limit[at] - self.used[at])
+        """This is the limit less what is used, which is below 0 on a node that holds too much."""
+        return self._cached("free", lambda at: self.limit[at] - self.used[at])
 
     def has_room_for(self, amount: int) -> Mask:
-        """Whether `amount` is free, and can be taken in one piece."""
-        return self._kept(
-            amount,
-            lambda at: (self.limit[at] - self.used[at] >= amount) & self.takes_in_one_piece(amount)[at],
+        """Return where `amount` is free, and can be taken in one piece."""
+        return self._cached(
+            amount, lambda at: (self.free[at] >= amount) & self.takes_in_one_piece(amount)[at]
         )
 
-    def _kept(self, what: str | int, formula: Formula) -> Column:
-        return self._table.kept.get((self._name, self._ratio_key, what), formula)
+    def share_free_after(self, amount: int) -> Column:
+        """Return the share of each host's limit that would be free with that much more in use."""
+        return self._cached(
+            ("share", amount), lambda at: (self.free[at] - amount) / np.maximum(self.limit[at], 1)
+        )
 
     def takes_in_one_piece(self, amount: int) -> Mask:
-        """Whether `amount` respects each node's min_unit, max_unit and step_size."""
+        """Return where `amount` respects the node's min_unit, max_unit and step_size."""
         name = self._name
         return self._table.inventories.map(
             (name, amount), lambda each: _allows(each.get(name, _NONE), amount)
         )
 
+    def _inventory(self, field: str, dtype: DTypeLike = np.int64) -> Column:
+        name, read = self._name, attrgetter(field)
+        return self._table.inventories.map((name, field), lambda each: read(each.get(name, _NONE)), dtype)
 
-def _unreserved(inventory: Inventory) -> int:
-    return inventory.total - inventory.reserved
+    def _cached(self, what: object, formula: Formula, aspect: Aspect = Aspect.USE) -> Column:
+        return self._table.cache.column(("pool", self._name, self._ratio_key, what), formula, aspect)
 
 
 def _allows(inventory: Inventory, amount: int) -> bool:

@@ -11,7 +11,6 @@ from scheduler_daemon.conf.config import Config
 from scheduler_daemon.formats.wire_requests import spec_object
 from scheduler_daemon.formats.wire_selections import parse_reply
 from scheduler_daemon.messaging import transport
-from scheduler_daemon.messaging.hooks import consume_patiently
 from scheduler_daemon.messaging.wire_errors import from_wire
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import SchedulerUnavailable
@@ -34,7 +33,6 @@ class SchedulerClient:
         self._address = transport.broker_address(config)
         self._timeout = timeout or config.oslo.rpc_response_timeout
         self._transport = transport.rpc_transport(config)
-        consume_patiently(self._transport)
         self._nova = oslo_messaging.get_rpc_client(
             self._transport,
             oslo_messaging.Target(topic=transport.TOPIC, version=transport.NOVA_API_VERSION),
@@ -86,7 +84,7 @@ class SchedulerClient:
     def close(self) -> None:
         # An idle reply listener takes seconds to notice; it finishes by itself.
         with suppress(TimeoutError):
-            transport.within(0.1, self._transport.cleanup)
+            transport.with_timeout(0.1, self._transport.cleanup)
 
     def __enter__(self) -> Self:
         return self
@@ -96,7 +94,7 @@ class SchedulerClient:
 
     def _send(self, send: Any, context: Context | None, method: str, args: dict[str, Any]) -> Any:
         try:
-            return transport.within(
+            return transport.with_timeout(
                 self._timeout + _GRACE_SECONDS, lambda: send(context or Context(), method, **args)
             )
         except oslo_messaging.RemoteError as error:

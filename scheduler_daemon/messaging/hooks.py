@@ -3,13 +3,14 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from oslo_context.context import RequestContext
 from oslo_messaging.rpc.server import RPCServer
+from oslo_messaging.transport import NotificationTransport
 from oslo_utils.excutils import forever_retry_uncaught_exceptions
-
-from scheduler_daemon.messaging.replies import QuicklyAnswered
 
 LOG = logging.getLogger(__name__)
 
@@ -39,19 +40,24 @@ def poll_often(listener: Any) -> None:
         connection._poll_timeout = min(connection._poll_timeout, _POLL_SECONDS)
 
 
-def consume_patiently(transport: Any) -> None:
-    """After each message a consumer wakes in 1, 2 and 4 ms, for chores that RPC does not have."""
-    if (pool := getattr(transport._driver, "_connection_pool", None)) is None:
-        return
-    create = pool.create
+class QueueingTransport(NotificationTransport):  # type: ignore[misc]
+    """What a notifier's driver sends goes to `put`, already stamped, as a topic and a function that sends it."""
 
-    def create_patient(*arguments: Any, **named: Any) -> Any:
-        connection = create(*arguments, **named)
-        consume = connection.consume
-        connection.consume = lambda timeout: consume(_POLL_SECONDS)
-        return connection
+    def __init__(self, transport: Any, put: Callable[[str, Callable[[], object]], None]) -> None:
+        super().__init__(transport._driver)
+        self._put = put
 
-    pool.create = create_patient
+    def _send_notification(
+        self, target: Any, ctxt: Any, message: Any, version: float, retry: object = None
+    ) -> None:
+        # Giving up inside oslo.messaging would lose the message without our knowing.
+        self._put(
+            target.topic, partial(super()._send_notification, target, ctxt, dict(message), version, retry=-1)
+        )
+
+
+def _refuse_heartbeat() -> None:
+    raise ConnectionError("the call has been answered")
 
 
 def _connection_of(listener: Any) -> Any:
@@ -68,14 +74,12 @@ class PacedServer(RPCServer):  # type: ignore[misc]
     _connection: Any = None
 
     def _create_listener(self) -> Any:
-        consume_patiently(self.transport)
         listener = super()._create_listener()
         self._polling = threading.Lock()
         self._in_hand: dict[int, float] = {}  # by thread, when its request was taken
         self._poller = listener._poll_style_listener
         self._connection = _connection_of(listener)
-        if self._connection is not None:
-            self._poller.message_cls = QuicklyAnswered
+        poll_often(listener)
         listener._listen_thread = threading.Thread(target=self._serve_on_every_thread, daemon=True)
         return listener
 
@@ -108,6 +112,9 @@ class PacedServer(RPCServer):  # type: ignore[misc]
             self._process_incoming([message])
         finally:
             del self._in_hand[thread]
+            message.heartbeat = (
+                _refuse_heartbeat  # after an unknown method, its monitor thread would never end
+            )
             _NO_REQUEST.update_store()  # or its id would stay on this thread's later log lines
 
     @property

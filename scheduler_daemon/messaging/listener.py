@@ -88,7 +88,7 @@ class NotificationListener:
             self._transport.cleanup()
 
         with suppress(TimeoutError):
-            transport.within(10, self._copies.close if self._copies else stop)
+            transport.with_timeout(10, self._copies.close if self._copies else stop)
 
     def __enter__(self) -> Self:
         return self

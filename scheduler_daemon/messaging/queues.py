@@ -46,7 +46,7 @@ def broker_state(config: Config, seconds: float) -> tuple[dict[str, QueueState],
         lambda: _states(requests_link, [transport.TOPIC]) | _states(notifications_link, notifications),
     )
     try:
-        transport.within(seconds, lambda: _publish_to_nobody(requests_link))
+        transport.with_timeout(seconds, lambda: _publish_to_nobody(requests_link))
     except (OSError, amqp.AMQPError):
         return states, True
     return states, False

@@ -74,13 +74,13 @@ def check_broker(config: Config, *, for_notifications: bool = False) -> None:
 
 def ask_broker(address: str, seconds: float, question: Callable[[], T]) -> T:
     try:
-        return within(seconds, question)
+        return with_timeout(seconds, question)
     except Exception as error:
         problem = mask_passwords(str(error)).rpartition(" tries: ")[2] or "no answer"
         raise SchedulerUnavailable(f"The broker at {address} is unavailable: {problem}") from None
 
 
-def within(seconds: float, work: Callable[[], T]) -> T:
+def with_timeout(seconds: float, work: Callable[[], T]) -> T:
     """Run `work`, or leave it behind with TimeoutError. oslo.messaging blocks while the broker is away."""
     outcome: Future[T] = Future()
 

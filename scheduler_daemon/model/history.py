@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Grounds(Struct, frozen=True, omit_defaults=True):
+class DecisionRecord(Struct, frozen=True, omit_defaults=True):
     """What decided one instance's fate."""
 
     funnel: list[tuple[str, int]]  # the fleet, then the hosts left after each rule that checked anything
@@ -24,7 +24,7 @@ class RecordedDecision(Struct, frozen=True, kw_only=True, omit_defaults=True):
     alternates: list[str] = []
     reason: str = ""
     rejections: dict[str, int] = {}
-    grounds: Grounds | None = None
+    grounds: DecisionRecord | None = None
     attempts: int = 1
     duration_ms: float = 0.0
 

@@ -34,9 +34,10 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     parts: dict[str, int] = {}  # see Layout.parts_of
     mappings: dict[str, list[str]] = {}  # by request group, the providers that serve it; "" is the node
     adds: bool = False  # to what the node reports of the instance, as Placement counts a resize in place
+    image: str = ""  # the key of its image's properties in the table `images`, if a batch shares them
 
 
-class Listing(Struct, frozen=True, gc=False):
+class ListedInstance(Struct, frozen=True, gc=False):
     """As much of a stored instance as counting needs."""
 
     uuid: str
@@ -44,7 +45,7 @@ class Listing(Struct, frozen=True, gc=False):
     parts: dict[str, int] = {}
 
 
-class Placement(Struct, frozen=True, omit_defaults=True):
+class PlannedClaim(Struct, frozen=True, omit_defaults=True):
     """One instance of a plan, with what must still hold on its node."""
 
     node: str
@@ -55,6 +56,13 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     parts: dict[str, int] = {}
     mappings: dict[str, list[str]] = {}
     adds: bool = False
+
+    @classmethod
+    def renewing(cls, claim: Claim) -> "PlannedClaim":
+        return cls(claim.node, claim.instance, renews=True, mappings=claim.mappings, adds=claim.adds)
+
+    def as_claim(self) -> Claim:
+        return Claim(self.node, self.instance, parts=self.parts, adds=self.adds)
 
 
 class GroupGuard(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -69,16 +77,24 @@ class GroupGuard(Struct, frozen=True, kw_only=True, omit_defaults=True):
     policy: str | None = None  # a packed HardPolicy, which the store keeps
 
 
-class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    placements: list[Placement]
+class Plan(Struct, frozen=True, omit_defaults=True):
+    placements: list[PlannedClaim]
     aggregates_version: str
     group: GroupGuard | None = None
 
 
-class Whereabouts(Struct, frozen=True):
+class InstanceLocations(Struct, frozen=True):
     """What the store says of the instances that one request mentions."""
 
     reported: Mapping[str, Sequence[str]] = {}  # instance to the nodes that list it
     members: Sequence[str] = ()  # claimed or reported under the group's UUID
     settled: Mapping[str, str] = {}  # this request's ended claims: the node that confirmed, or ""
     now: float = 0.0  # the store's clock
+
+
+class Refusal(Exception):
+    """A plan did not hold, and another may. Only `reason` reaches the caller; `detail` may name nodes."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(f"{reason} ({detail})" if detail else reason)
+        self.reason = reason

@@ -24,6 +24,7 @@ from scheduler_daemon.model.fields import (
 from scheduler_daemon.model.image_properties import canonical_properties
 from scheduler_daemon.model.node import Instance
 
+INSTANCE_HINTS = ("same_host", "different_host")
 GroupPolicy = Literal["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]
 InstanceUuids = Annotated[list[Uuid], Meta(min_length=1, max_length=MAX_INSTANCES)]
 
@@ -266,6 +267,12 @@ class SelectCall(Struct, frozen=True):
     @property
     def claims(self) -> bool:
         return self.instance_uuids is not None and not self.spec.is_rebuild
+
+    def mentioned_instances(self) -> list[str]:
+        """List the instances whose locations can matter to this call."""
+        hints, group = self.spec.scheduler_hints, self.spec.instance_group
+        hinted = (uuid.lower() for hint in INSTANCE_HINTS for uuid in hints.get(hint, ()))
+        return list({*self.instances, *hinted, *(group.members if group else ())})
 
     @property
     def instances(self) -> list[str]:

@@ -63,9 +63,13 @@ class Inventory(Struct, frozen=True, omit_defaults=True):
             raise ValueError(f"reserved ({self.reserved}) is more than total ({self.total})")
 
     @property
+    def unreserved(self) -> int:
+        return self.total - self.reserved
+
+    @property
     def limit(self) -> int:
-        """The most that instances may hold."""
-        return math.floor((self.total - self.reserved) * self.allocation_ratio)
+        """This is the most that instances may hold."""
+        return math.floor(self.unreserved * self.allocation_ratio)
 
 
 class NumaCell(Struct, frozen=True, kw_only=True, omit_defaults=True):

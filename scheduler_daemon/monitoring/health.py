@@ -7,6 +7,7 @@ from enum import IntEnum
 from scheduler_daemon.monitoring.tally import Key
 
 _STALLED_SECONDS = 30
+_HANGS = "a decision hangs"
 
 Numbers = Mapping[Key, float]
 
@@ -18,10 +19,12 @@ class StoreState(IntEnum):
 
 
 def trouble_of(worker: Numbers) -> str | None:
+    if worker.get(("stuck", "")):
+        return _HANGS
     if not worker.get(("consuming", "")):
         return "not consuming from the broker"
     if time.monotonic() - worker.get(("tick", ""), 0) > _STALLED_SECONDS:
-        return "a decision hangs"
+        return _HANGS
     return {
         StoreState.AWAY: "cannot use Redis",
         StoreState.LOST_DATA: "Redis has lost operators' data",
@@ -30,6 +33,6 @@ def trouble_of(worker: Numbers) -> str | None:
 
 
 def trouble(workers: Sequence[Numbers]) -> str | None:
-    """None if any worker can serve."""
+    """Return None if some worker can serve and none hangs. One that hangs still takes requests, and fails them."""
     troubles = set(map(trouble_of, workers))
-    return None if None in troubles else "; ".join(sorted(filter(None, troubles)))
+    return None if None in troubles and _HANGS not in troubles else "; ".join(sorted(filter(None, troubles)))

@@ -47,13 +47,14 @@ _FLEET_GAUGES = {
 
 
 class Metrics(Collector):
-    def __init__(self, tallies: Sequence[Tally]) -> None:
-        self._tallies = tallies
+    def __init__(self, tallies: Sequence[Tally], watch_tally: Tally) -> None:
+        self._tallies, self._watch_tally = tallies, watch_tally
 
     def collect(self) -> Iterator[Metric]:
         workers = [tally.read() for tally in self._tallies]
         sums: Counter[Key] = Counter()
-        for worker in workers:
+        watch = self._watch_tally.read()
+        for worker in (*workers, watch):
             sums.update(worker)
         for name, family in _COUNTERS.items():
             zeroes = {(name, label): 0.0 for label in family.always}
@@ -61,7 +62,7 @@ class Metrics(Collector):
         yield _durations(sums)
         caught_up = [worker.get(("caught_up", ""), 0) for worker in workers]
         for name, family in _FLEET_GAUGES.items():
-            yield _metric(GaugeMetricFamily, name, family, workers[caught_up.index(max(caught_up))])
+            yield _metric(GaugeMetricFamily, name, family, workers[caught_up.index(max(caught_up))] | watch)
         lag = time.monotonic() - min(filter(None, caught_up), default=time.monotonic())
         yield GaugeMetricFamily(
             "scheduler_feed_lag_seconds", "The age of the oldest worker's view of the fleet.", lag

@@ -24,8 +24,8 @@ class MonitoringServer(socketserver.ThreadingTCPServer):
 
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, bind: str, tallies: Sequence[Tally]) -> None:
-        self.tallies = tallies
+    def __init__(self, bind: str, tallies: Sequence[Tally], watch_tally: Tally) -> None:
+        self.tallies, self.metrics = tallies, Metrics(tallies, watch_tally)
         host, port = parse_address(_OPTION, bind)
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
@@ -61,7 +61,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _page(self, path: str) -> tuple[HTTPStatus, str, bytes]:
         if path == "/metrics":
-            return HTTPStatus.OK, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(Metrics(self.server.tallies))
+            return HTTPStatus.OK, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(self.server.metrics)
         if path == "/healthz":
             problem = trouble([tally.read() for tally in self.server.tallies])
             status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK

@@ -8,8 +8,8 @@ import tenacity
 
 from scheduler_daemon.model.errors import SchedulerBusy, SchedulerError
 from scheduler_daemon.model.selection import Selection
-from scheduler_daemon.openstack.placement import Answer, Placement
-from scheduler_daemon.store.prompts import Amounts, DoubtfulWrite
+from scheduler_daemon.openstack.placement import Answer, PlacementClient
+from scheduler_daemon.store.unconfirmed_writes import Amounts, UnconfirmedWrite
 
 _MOST_TRIES = 8
 _CONFLICT = "placement.concurrent_update"
@@ -39,14 +39,14 @@ class Write:
 
     def __init__(
         self,
-        placement: Placement,
+        placement: PlacementClient,
         owner: Owner,
         chosen: Mapping[str, Selection],
-        doubts: Mapping[str, Sequence[DoubtfulWrite]],
+        unconfirmed: Mapping[str, Sequence[UnconfirmedWrite]],
     ) -> None:
-        self._placement, self._owner, self._chosen, self._doubts = placement, owner, chosen, doubts
+        self._placement, self._owner, self._chosen, self._unconfirmed = placement, owner, chosen, unconfirmed
         self._must_read = bool(
-            doubts
+            unconfirmed
         )  # most instances hold nothing yet, so the first try takes that on trust
         self._leftover_generations: dict[str, int] = {}
         self.sent: dict[str, Amounts] = {}
@@ -91,7 +91,7 @@ class Write:
             self._chosen[uuid],
             _read(self._placement, uuid) if self._must_read else _Held({}, None),
         )
-        before = _without(held.amounts, self._doubts.get(uuid, ()))
+        before = _without(held.amounts, self._unconfirmed.get(uuid, ()))
         added = {
             provider: amounts for provider, amounts in amounts_of(selection).items() if provider not in before
         }
@@ -112,7 +112,7 @@ class _Held:
     user_id: str = ""
 
 
-def _read(placement: Placement, uuid: str) -> _Held:
+def _read(placement: PlacementClient, uuid: str) -> _Held:
     answer: Answer = placement.ask("GET", f"/allocations/{uuid}")
     if answer.status != 200:
         raise SchedulerError(f"Placement did not show an instance's allocations: {answer.error[:500]}")
@@ -132,7 +132,7 @@ def _entry(amounts: Amounts, generation: int | None, project_id: str, user_id: s
     }
 
 
-def _without(held: Amounts, writes: Sequence[DoubtfulWrite]) -> Amounts:
+def _without(held: Amounts, writes: Sequence[UnconfirmedWrite]) -> Amounts:
     """Less each write that is there whole, exactly as it was sent."""
     for write in writes:
         if all(held.get(provider) == amounts for provider, amounts in write.added.items()):
@@ -140,10 +140,12 @@ def _without(held: Amounts, writes: Sequence[DoubtfulWrite]) -> Amounts:
     return held
 
 
-def take_back(placement: Placement, uuid: str, still_doubted: Callable[[], Sequence[DoubtfulWrite]]) -> bool:
+def take_back(
+    placement: PlacementClient, uuid: str, unconfirmed: Callable[[], Sequence[UnconfirmedWrite]]
+) -> bool:
     """Whether it removed anything. A new write ends the doubt first, so that is asked after reading."""
     held = _read(placement, uuid)
-    if (kept := _without(held.amounts, still_doubted())) == held.amounts:
+    if (kept := _without(held.amounts, unconfirmed())) == held.amounts:
         return False
     entry = _entry(kept, held.generation, held.project_id, held.user_id)
     return placement.ask("PUT", f"/allocations/{uuid}", entry).status == 204

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from itertools import islice
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from scheduler_daemon.model.node import Node
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.openstack.api_tables import Cell
-from scheduler_daemon.openstack.cell_tables import CellTables, Changes, Member, utc_now
+from scheduler_daemon.openstack.cell_tables import CellTables, Changes, ComputeNode, utc_now
 from scheduler_daemon.openstack.node_reader import NodeReader
 from scheduler_daemon.openstack.poller import Poller
 from scheduler_daemon.openstack.providers import Listing
@@ -28,7 +28,7 @@ _FOLLOW_UPS = 3  # the most in each round of changes
 _LONGEST_FOLLOW_UP_SECONDS = 5.0
 
 
-class View(NamedTuple):
+class CellInputs(NamedTuple):
     """What the main thread hands to a cell, once the aggregates that go with it are in the store."""
 
     cell: Cell
@@ -41,16 +41,16 @@ class CellSync(Poller):
     """`done` is the latest pass that it has finished."""
 
     def __init__(
-        self, lease: Lease, tables: CellTables, reader: NodeReader, view: View, stored: Iterable[str]
+        self, lease: Lease, tables: CellTables, reader: NodeReader, inputs: CellInputs, stored: Iterable[str]
     ) -> None:
-        super().__init__(f"the cell {view.cell.uuid}")
+        super().__init__(f"the cell {inputs.cell.uuid}")
         self._lease, self._tables, self._reader = lease, tables, reader
         self._settings = lease.store.settings
-        self.view, self.done = view, 0
-        self.members: dict[str, Member] = {}
-        self._prompts: deque[list[str]] = deque()
+        self.inputs, self.done = inputs, 0
+        self.members: dict[str, ComputeNode] = {}
+        self._requests: deque[Sequence[str]] = deque()
         self._stored = set(stored)
-        self._seen: View | None = None
+        self._seen: CellInputs | None = None
         self._fingerprint: object = None
         self._changes, self._changes_since = Changes(), utc_now()
         self._members_due = self._changes_due = self._beat_due = 0.0
@@ -58,73 +58,75 @@ class CellSync(Poller):
         # Dictionaries, as sets that keep their order.
         self._urgent: dict[str, None] = {}
         self._backlog: dict[str, None] = {}
-        self._afresh: dict[str, None] = {}
+        self._uncached: dict[str, None] = {}
         self._sweep: deque[str] = deque()
         self._to_write: set[str] = set()
         self._owed: set[str] = set()  # to the pass in hand
         self._unreadable: set[str] = set()
         self._begun: dict[str, int] = {}
-        self._stirred_at: dict[str, float] = {}
+        self._changed_at: dict[str, float] = {}
         self._follow_up_at: dict[str, float] = {}  # of each node that is not settled
 
     @property
     def is_slow(self) -> bool:
         return self._tables.database.is_slow
 
-    def prompt(self, subjects: list[str]) -> None:
-        self._prompts.append(subjects)
+    def request_refresh(self, subjects: Sequence[str]) -> None:
+        self._requests.append(subjects)
         self.wake()
 
     def close(self) -> None:
         self._tables.database.close()
 
     def step(self) -> bool:
-        view = self.view
-        self._look(view)
-        self._write(view.cell)  # a disabled service must not wait for Placement
+        inputs = self.inputs
+        self._look(inputs)
+        self._write(inputs.cell)  # a disabled service must not wait for Placement
         self._beat()
-        self._read(view)
-        self._write(view.cell)
+        self._read(inputs)
+        self._write(inputs.cell)
         if not self._owed:
-            self.done = view.wanted
+            self.done = inputs.wanted
         return bool(self._urgent or self._backlog)
 
-    def _look(self, view: View) -> None:
+    def _look(self, inputs: CellInputs) -> None:
         seen, now = self._seen, time.monotonic()
-        is_new_pass = not seen or seen.wanted != view.wanted
-        self._take_prompts()
+        is_new_pass = not seen or seen.wanted != inputs.wanted
+        self._take_requests()
         fingerprint = self._tables.fingerprint()
-        if not seen or seen.cell != view.cell:
+        if not seen or seen.cell != inputs.cell:
             self._members_due = 0
         if is_new_pass or fingerprint != self._fingerprint or now >= self._members_due:
-            self._look_at_members(view.cell)
+            self._look_at_members(inputs.cell)
             self._fingerprint, self._members_due = fingerprint, now + _MEMBERS_SECONDS
         if is_new_pass or now >= self._changes_due:
             self._look_at_changes()
             self._plan_rereads(now)
             self._changes_due = now + _CHANGES_SECONDS
-        if seen and seen.cell.disabled != view.cell.disabled:
+        if seen and seen.cell.disabled != inputs.cell.disabled:
             self._to_write.update(self.members)
-        if seen and seen.listing is not view.listing:
-            self._compare_generations(view.listing)
+        if seen and seen.listing is not inputs.listing:
+            self._compare_generations(inputs.listing)
         if is_new_pass:
-            recent = [name for name, at in self._stirred_at.items() if now - at < _RECENT_SECONDS]
-            self._backlog |= dict.fromkeys(self.members if view.is_small else [*recent, *self._follow_up_at])
+            recent = [name for name, at in self._changed_at.items() if now - at < _RECENT_SECONDS]
+            self._backlog |= dict.fromkeys(
+                self.members if inputs.is_small else [*recent, *self._follow_up_at]
+            )
             self._owed = {*self._urgent, *self._backlog}
-        self._seen = view
+        self._seen = inputs
 
-    def _take_prompts(self) -> None:
+    def _take_requests(self) -> None:
         subjects = [
-            each.partition(":") for _ in range(len(self._prompts)) for each in self._prompts.popleft()
+            each.partition(":") for _ in range(len(self._requests)) for each in self._requests.popleft()
         ]
-        self._stir(name for kind, _, name in subjects if kind == "node")
+        self._mark_changed(name for kind, _, name in subjects if kind == "node")
         if hosts := {name for kind, _, name in subjects if kind == "host"}:
-            self._stir(name for name, member in self.members.items() if member.host in hosts)
+            self._mark_changed(name for name, member in self.members.items() if member.host in hosts)
 
-    def _stir(self, names: Iterable[str]) -> None:
+    def _mark_changed(self, names: Iterable[str]) -> None:
         for name in names:
             if name in self.members:
-                self._urgent[name], self._stirred_at[name] = None, time.monotonic()
+                self._urgent[name], self._changed_at[name] = None, time.monotonic()
 
     def _look_at_members(self, cell: Cell) -> None:
         members = self._tables.members(cell.hosts)
@@ -142,9 +144,9 @@ class CellSync(Poller):
             self.members = members
 
     def _forget(self, name: str) -> None:
-        for each in (self._urgent, self._backlog, self._afresh):
+        for each in (self._urgent, self._backlog, self._uncached):
             each.pop(name, None)
-        for records in (self._reader.held, self._begun, self._stirred_at, self._follow_up_at):
+        for records in (self._reader.held, self._begun, self._changed_at, self._follow_up_at):
             records.pop(name, None)
         for names in (self._owed, self._to_write, self._unreadable):
             names.discard(name)
@@ -153,10 +155,10 @@ class CellSync(Poller):
         started, before = utc_now(), self._changes
         changes = self._tables.changes(self._changes_since - _CLOCK_SLACK)
         instances, migrations = changes.instances - before.instances, changes.migrations - before.migrations
-        self._stir(row.node for row in instances)
-        self._stir(name for row in migrations for name in (row.source_node, row.dest_node))
+        self._mark_changed(row.node for row in instances)
+        self._mark_changed(name for row in migrations for name in (row.source_node, row.dest_node))
         if uuids := {row.uuid for row in instances} | {row.instance_uuid for row in migrations}:
-            self._stir(
+            self._mark_changed(
                 name for name, held in self._reader.held.items() if not held.guests.keys().isdisjoint(uuids)
             )
         self._to_write.update(row.hypervisor_hostname for row in changes.nodes - before.nodes)
@@ -166,12 +168,12 @@ class CellSync(Poller):
         for name, held in self._reader.held.items():
             listed = {uuid: each.generation for uuid, each in listing.trees.get(held.root, {}).items()}
             if listed != {uuid: each.generation for uuid, each in held.tree.items()}:
-                self._backlog[name], self._stirred_at[name] = None, time.monotonic()
+                self._backlog[name], self._changed_at[name] = None, time.monotonic()
 
     def _plan_rereads(self, now: float) -> None:
         """Placement gives no sign of a deleted allocation, so look again, within a budget."""
         due = sorted((at, name) for name, at in self._follow_up_at.items() if at <= now)
-        due.sort(key=lambda each: now - self._stirred_at.get(each[1], 0) > _RECENT_SECONDS)
+        due.sort(key=lambda each: now - self._changed_at.get(each[1], 0) > _RECENT_SECONDS)
         self._backlog |= dict.fromkeys(name for _, name in due[:_FOLLOW_UPS])
         share = (now - self._swept_at) / self._settings.nova_sync.sweep_interval
         self._swept_at, self._sweep_credit = now, min(self._sweep_credit + share * len(self.members), _BATCH)
@@ -179,25 +181,25 @@ class CellSync(Poller):
             self._sweep = self._sweep or deque(self.members)
             self._sweep_credit -= 1
             if (name := self._sweep.popleft()) in self.members:
-                self._backlog[name] = self._afresh[name] = None
+                self._backlog[name] = self._uncached[name] = None
 
-    def _read(self, view: View) -> None:
-        # The backlog keeps a share, or a stream of prompts would starve a pass.
+    def _read(self, inputs: CellInputs) -> None:
+        # The backlog keeps a share, or a stream of requests would starve a pass.
         urgent = islice(self._urgent, _BATCH - min(len(self._backlog), _BATCH // 2))
         names = list(islice(dict.fromkeys([*urgent, *islice(self._backlog, _BATCH)]), _BATCH))
         if not names:
             return
         begun = self._lease.now()
-        self._reader.read({name: self.members[name] for name in names}, view.listing, self._afresh)
+        self._reader.read({name: self.members[name] for name in names}, inputs.listing, self._uncached)
         now = time.monotonic()
         for name in names:
-            for each in (self._urgent, self._backlog, self._afresh):
+            for each in (self._urgent, self._backlog, self._uncached):
                 each.pop(name, None)
             self._begun[name] = begun
             if self._reader.held[name].is_settled:
                 self._follow_up_at.pop(name, None)
             else:
-                quiet = now - self._stirred_at.get(name, 0)
+                quiet = now - self._changed_at.get(name, 0)
                 self._follow_up_at[name] = now + min(quiet / 2, _LONGEST_FOLLOW_UP_SECONDS)
         self._to_write.update(names)
         self._owed.difference_update(names)

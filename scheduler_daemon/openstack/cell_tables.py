@@ -71,7 +71,7 @@ _CHANGED_NODES = sa.select(*_nodes.c["hypervisor_hostname", "updated_at", "stats
 )
 
 
-class Member(NamedTuple):
+class ComputeNode(NamedTuple):
     """A compute node, with the condition of its service."""
 
     id: int
@@ -122,14 +122,14 @@ class CellTables:
         """It changes when a service comes, goes, is disabled or falls silent, and not with heartbeats."""
         return self.database.rows(_FINGERPRINT, **self._living_span())
 
-    def members(self, hosts: Collection[str]) -> dict[str, Member]:
+    def members(self, hosts: Collection[str]) -> dict[str, ComputeNode]:
         """The nodes of these hosts, by name. One with no service is down."""
         services = {
             host: (bool(disabled), not is_down)
             for host, disabled, is_down in self.database.rows(_SERVICES, **self._living_span())
         }
         return {
-            name: Member(number, uuid.lower(), host, *services.get(host, (False, False)))
+            name: ComputeNode(number, uuid.lower(), host, *services.get(host, (False, False)))
             for name, number, uuid, host in self.database.rows(_NODE_NAMES)
             if name and uuid and host in hosts
         }

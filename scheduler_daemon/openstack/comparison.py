@@ -12,10 +12,10 @@ from scheduler_daemon.openstack.api_tables import ApiTables, Cell
 from scheduler_daemon.openstack.cell_tables import CellTables
 from scheduler_daemon.openstack.databases import Databases
 from scheduler_daemon.openstack.node_reader import Guest, Holdings, NodeReader
-from scheduler_daemon.openstack.placement import Placement
+from scheduler_daemon.openstack.placement import PlacementClient
 from scheduler_daemon.openstack.providers import Listing, Providers
 from scheduler_daemon.store.audit import Finding
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.snapshots import read_snapshot
 from scheduler_daemon.store.sync import has_leader
 
@@ -42,7 +42,7 @@ def compare(config: Config) -> list[Finding]:
 class _Comparison:
     def __init__(self, config: Config, store: Store) -> None:
         self._store, self._databases = store, Databases(config)
-        self._api, self._providers = ApiTables(self._databases.api()), Providers(Placement(config))
+        self._api, self._providers = ApiTables(self._databases.api()), Providers(PlacementClient(config))
         self._pool = ThreadPoolExecutor(config.settings.nova_sync.placement_threads)
         self._unreachable: dict[str, Finding] = {}
 

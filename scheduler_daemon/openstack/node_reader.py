@@ -12,7 +12,7 @@ from scheduler_daemon.model.node import Instance, Node
 from scheduler_daemon.model.topology import Provider
 from scheduler_daemon.openstack import node_parts
 from scheduler_daemon.openstack.api_tables import ApiTables, Cell
-from scheduler_daemon.openstack.cell_tables import CellTables, Member, Server
+from scheduler_daemon.openstack.cell_tables import CellTables, ComputeNode, Server
 from scheduler_daemon.openstack.providers import Listing, Providers, Reading
 
 DISABLED = "COMPUTE_STATUS_DISABLED"
@@ -65,11 +65,13 @@ class NodeReader:
         self._api, self._tables, self._providers, self._pool = api, tables, providers, pool
         self.held: dict[str, Holdings] = {}
 
-    def read(self, members: Mapping[str, Member], listing: Listing, afresh: Mapping[str, object]) -> None:
-        """For the nodes in `afresh`, nothing is taken from the last reading."""
+    def read(
+        self, members: Mapping[str, ComputeNode], listing: Listing, uncached: Mapping[str, object]
+    ) -> None:
+        """For the nodes in `uncached`, nothing is taken from the last reading."""
 
         def read_tree(name: str) -> Holdings:
-            root, before = members[name].uuid, None if name in afresh else self.held.get(name)
+            root, before = members[name].uuid, None if name in uncached else self.held.get(name)
             tree = self._providers.tree(listing.trees.get(root, {}), before.tree if before else {})
             return Holdings(name, root, tree)
 
@@ -90,7 +92,9 @@ class NodeReader:
         self._add_shared(nodes, listing)
         self.held |= nodes
 
-    def reports(self, members: Mapping[str, Member], cell: Cell) -> Iterator[tuple[str, Node | Exception]]:
+    def reports(
+        self, members: Mapping[str, ComputeNode], cell: Cell
+    ) -> Iterator[tuple[str, Node | Exception]]:
         """From the last reading of Placement, and the nodes' rows as they are now."""
         ids = [member.id for member in members.values()]
         rows, devices = self._tables.nodes(ids), defaultdict(list, self._tables.devices_in_use(ids))
@@ -114,7 +118,7 @@ class NodeReader:
                         guest.add(consumer, provider.name, allocations[consumer])
 
 
-def _report(held: Holdings, member: Member, cell: Cell, row: Any, devices: list[Any]) -> Node:
+def _report(held: Holdings, member: ComputeNode, cell: Cell, row: Any, devices: list[Any]) -> Node:
     providers = {uuid: reading.provider for uuid, reading in held.tree.items()}
     root = providers.pop(held.root, Provider(name=held.name))
     # The service's row decides, since a compute that is down cannot bring its trait up to date.

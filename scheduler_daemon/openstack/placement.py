@@ -29,7 +29,7 @@ class Answer(NamedTuple):
         return " ".join(f"{self.status} {first.get('code', '')} {first.get('detail', '')}".split())[:2000]
 
 
-class Placement:
+class PlacementClient:
     """Safe to share between threads. It connects when it is first used."""
 
     def __init__(self, config: Config) -> None:

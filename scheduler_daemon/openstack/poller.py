@@ -15,7 +15,7 @@ _RETRY_SECONDS = 0.5
 _REMINDER_SECONDS = 60
 
 
-class Trouble:
+class FailureLog:
     """Logs a failure when it starts, now and then while it lasts, and when it ends."""
 
     def __init__(self, subject: str) -> None:
@@ -38,7 +38,7 @@ class Trouble:
 
 class Poller:
     def __init__(self, subject: str) -> None:
-        self._trouble = Trouble(subject)
+        self._failures = FailureLog(subject)
         self._woken, self._stopped = threading.Event(), False
         self._thread = threading.Thread(target=self._run, name=subject, daemon=True)
 
@@ -68,10 +68,10 @@ class Poller:
                 break  # the main thread learns the same at its next renewal
             except Exception as error:
                 if not self._stopped:
-                    self._trouble.note(error)
+                    self._failures.note(error)
                     time.sleep(_RETRY_SECONDS)
             else:
-                self._trouble.clear()
+                self._failures.clear()
                 if not has_more:
                     self._woken.wait(TICK_SECONDS)
         self.close()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from scheduler_daemon.model.errors import SchedulerUnavailable
 from scheduler_daemon.model.topology import Inventory, Provider
-from scheduler_daemon.openstack.placement import Placement
+from scheduler_daemon.openstack.placement import PlacementClient
 
 _LARGEST_RATIO = 10_000
 
@@ -37,7 +37,7 @@ class Reading(NamedTuple):
 
 
 class Providers:
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, placement: PlacementClient) -> None:
         self._placement = placement
 
     def listing(self, before: Listing | None = None) -> Listing:

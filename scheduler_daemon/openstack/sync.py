@@ -10,15 +10,15 @@ from scheduler_daemon.conf.config import Config
 from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.openstack.api_tables import ApiTables, Catalog
-from scheduler_daemon.openstack.cell_sync import CellSync, View
+from scheduler_daemon.openstack.cell_sync import CellInputs, CellSync
 from scheduler_daemon.openstack.cell_tables import CellTables
 from scheduler_daemon.openstack.databases import Databases
 from scheduler_daemon.openstack.node_reader import NodeReader
-from scheduler_daemon.openstack.placement import Placement
-from scheduler_daemon.openstack.poller import TICK_SECONDS, Trouble
+from scheduler_daemon.openstack.placement import PlacementClient
+from scheduler_daemon.openstack.poller import TICK_SECONDS, FailureLog
 from scheduler_daemon.openstack.providers import Listing, Providers
 from scheduler_daemon.openstack.watches import Watch
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.sync import Lease, NotLeading, stored_nodes
 
 LOG = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ _SMALL_CLOUD = 32  # providers
 class Sync:
     def __init__(self, config: Config) -> None:
         self._store, self._databases = Store(config.settings), Databases(config)
-        self._api, self._providers = ApiTables(self._databases.api()), Providers(Placement(config))
+        self._api, self._providers = ApiTables(self._databases.api()), Providers(PlacementClient(config))
         self._term: _Term | None = None
         self._stopped = self._is_standing_by = False
 
@@ -40,19 +40,19 @@ class Sync:
         self._stopped = True
 
     def run(self, ping: Callable[[], None]) -> None:
-        trouble, lease = Trouble("the store"), Lease(self._store)
+        failures, lease = FailureLog("the store"), Lease(self._store)
         try:
             while not self._stopped:
                 ping()
                 try:
                     self._store.follow_primary()
                     self._lead(lease)
-                    trouble.clear()
+                    failures.clear()
                 except NotLeading:
                     self._stand_by()
                     lease = Lease(self._store)
                 except SchedulerUnavailable as error:
-                    trouble.note(error)
+                    failures.note(error)
                 time.sleep(_PASS_TICK_SECONDS if self._term and self._term.is_awaited else TICK_SECONDS)
         finally:
             if self._term:
@@ -113,17 +113,17 @@ class _Term:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def tick(self) -> None:
-        news = self._lease.renew()
-        if news.prompts:
+        status = self._lease.renew()
+        if status.requests:
             for cell in self._cells.values():
-                cell.prompt(news.prompts)
-        if self._begun == self._done and (not self._done or news.wanted > self._done):
-            self._begun = max(news.now, news.wanted)
+                cell.request_refresh(status.requests)
+        if self._begun == self._done and (not self._done or status.wanted > self._done):
+            self._begun = max(status.now, status.wanted)
             self._listing.ask(self._begun)
             self._catalog.ask(self._begun)
-        elif "aggregates" in news.prompts or news.aggregates_version != self._version:
-            self._catalog.ask(max(news.now, self._begun))
-        self._version = news.aggregates_version
+        elif "aggregates" in status.requests or status.aggregates_version != self._version:
+            self._catalog.ask(max(status.now, self._begun))
+        self._version = status.aggregates_version
         (catalog, catalog_time), (listing, listing_time) = self._catalog.latest, self._listing.latest
         if catalog is None or listing is None:
             return
@@ -153,7 +153,7 @@ class _Term:
 
     def _hand_out(self, catalog: Catalog, listing: Listing) -> None:
         for uuid, running in list(self._cells.items()):
-            if uuid not in catalog.cells or catalog.cells[uuid].url != running.view.cell.url:
+            if uuid not in catalog.cells or catalog.cells[uuid].url != running.inputs.cell.url:
                 self._cells.pop(uuid).stop()
                 self._stored = stored_nodes(self._lease.store)
         if self._known_cells != catalog.cells.keys():
@@ -162,15 +162,15 @@ class _Term:
             self._known_cells = set(catalog.cells)
         is_small = len(listing.trees) <= _SMALL_CLOUD
         for uuid, cell in catalog.cells.items():
-            view = View(cell, listing, self._handed, is_small)
+            inputs = CellInputs(cell, listing, self._handed, is_small)
             if uuid not in self._cells:
-                self._open(view)
-            elif view != self._cells[uuid].view:
-                self._cells[uuid].view = view
+                self._open(inputs)
+            elif inputs != self._cells[uuid].inputs:
+                self._cells[uuid].inputs = inputs
                 self._cells[uuid].wake()
 
-    def _open(self, view: View) -> None:
-        cell = view.cell
+    def _open(self, inputs: CellInputs) -> None:
+        cell = inputs.cell
         if self._unusable.get(cell.uuid) == cell.url:
             return
         try:
@@ -181,7 +181,7 @@ class _Term:
             return
         tables = CellTables(database, self._settings.general.service_down_time)
         reader = NodeReader(self._api, tables, self._providers, self._pool)
-        self._cells[cell.uuid] = CellSync(self._lease, tables, reader, view, self._stored_in(cell.uuid))
+        self._cells[cell.uuid] = CellSync(self._lease, tables, reader, inputs, self._stored_in(cell.uuid))
         self._cells[cell.uuid].start()
 
     def _stored_in(self, cell: str) -> list[str]:
@@ -191,12 +191,12 @@ class _Term:
         if not self._done < self._begun == self._handed:
             return False
         behind = [cell for cell in self._cells.values() if cell.done < self._begun]
-        # A store into which no cell has reported is not one to vouch for.
+        # A store into which no cell has reported is not one to resume for.
         has_any = bool(self._done) or len(behind) < len(self._cells) or not (self._cells or self._unusable)
         return has_any and all(cell.is_slow for cell in behind)
 
     def _finish_pass(self) -> None:
-        self._lease.finish_pass(self._begun, vouch=not self._done)
+        self._lease.finish_pass(self._begun, resume=not self._done)
         if not self._done:
             read = [cell for cell in self._cells.values() if cell.done]
             nodes, cells = sum(len(cell.members) for cell in read), len(self._cells | self._unusable)

@@ -1,50 +1,67 @@
 """Counting the room for the flavors that the config names, and warning when it runs low."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+import threading
 
-from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.fit.request import mentioned_instances
+from scheduler_daemon.analysis.capacity import room_for
+from scheduler_daemon.analysis.watched_flavors import WatchedFlavor
+from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.messaging.notifications import Notifications, Shortage
 from scheduler_daemon.model.errors import InvalidRequest, PluginError
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.monitoring.tally import Tally
-from scheduler_daemon.planning.capacity import room_for
-from scheduler_daemon.planning.watched_flavors import WatchedFlavor
-from scheduler_daemon.service.claimer import Claimer
-from scheduler_daemon.store.connection import Store
-from scheduler_daemon.store.feed import Lookup
+from scheduler_daemon.service.chores import TICK_SECONDS, Chores
+from scheduler_daemon.service.policy_reloader import PolicyReloader
+from scheduler_daemon.store.client import Store
+from scheduler_daemon.store.feed import FeedReader, Lookup, StoreOnHold
+from scheduler_daemon.store.mirror import StoreMirror
+from scheduler_daemon.store.shortages import note_room
 
 LOG = logging.getLogger(__name__)
 
 
-@dataclass
 class CapacityWatch:
-    flavors: list[WatchedFlavor]
-    store: Store
-    claimer: Claimer
-    current_policy: Callable[[], Policy]
-    notifications: Notifications
-    tally: Tally
+    """It has a mirror of its own, so that counting holds up no request. A daemon runs at most one."""
 
-    def count(self) -> None:
+    def __init__(self, policies: PolicyReloader, tally: Tally) -> None:
+        self._policies, self._tally, config = policies, tally, policies.config
+        self._store = Store(config.settings)
+        self._reader = FeedReader(self._store, StoreMirror, read_only=True)
+        self._notifications = Notifications(config, tally)
+        self._lock = threading.Lock()
+        self._chores = Chores({self._count_all: config.settings.capacity.interval})
+
+    def start(self) -> None:
+        self._chores.start()
+
+    def stop(self) -> None:
+        self._chores.stop()
+        self._notifications.close(TICK_SECONDS)
+        self._store.close()
+
+    def reload(self) -> None:
+        with self._lock:
+            self._policies.reload_config()
+
+    def _count_all(self) -> None:
+        self._policies.check_policy_file()
         fits = {}
-        for flavor in self.flavors:
+        for flavor in self._policies.watched_flavors:
             try:
-                fits[flavor.name] = self._count(flavor)
+                with self._lock:
+                    fits[flavor.name] = self._count(flavor)
             except (InvalidRequest, PluginError) as error:
                 LOG.warning("Cannot count the room for %r: %s", flavor.name, printable(str(error)))
-        self.tally.set_all("capacity_fits", fits)
+        self._tally.set_all("capacity_fits", fits)
 
     def _count(self, flavor: WatchedFlavor) -> int:
         spec = flavor.call.spec
-        with self.claimer.lock:
-            found = self.claimer.reader.catch_up(Lookup(mentioned_instances(flavor.call), spec.group_uuid))
-            room = room_for(self.current_policy(), self.claimer.table, spec, found)
-        is_low = room.fits < flavor.threshold
-        if self.store.run("capacity", flavor=flavor.name, low=is_low, at=round(found.now * 1000)):
+        locations = self._reader.catch_up(Lookup(flavor.call.mentioned_instances(), spec.group_uuid))
+        if self._reader.hold:
+            raise StoreOnHold(self._reader.hold)
+        room = room_for(self._policies.current(), PlanningView(self._reader.copy, locations), spec)
+        if note_room(self._store, flavor.name, is_low=room.fits < flavor.threshold, counted_at=locations.now):
             LOG.warning("There is room for only %d more of %r", room.fits, flavor.name)
             runs_out = next(iter(room.limits(room.eligible)), None)
-            self.notifications.send(Shortage(flavor.name, room.fits, flavor.threshold, runs_out))
+            self._notifications.warn(Shortage(flavor.name, room.fits, flavor.threshold, runs_out))
         return room.fits

@@ -1,27 +1,25 @@
 """Putting what a worker's mirror shows into its tally."""
 
 import time
-from collections.abc import Callable
 
 from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.fleet.census import census
 from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.usage import summarize
 from scheduler_daemon.monitoring.health import StoreState
-from scheduler_daemon.monitoring.tally import Tally
-from scheduler_daemon.service.claimer import Claimer
+from scheduler_daemon.service.shared_mirror import SharedMirror
 
 
 class Gauges:
-    def __init__(self, claimer: Claimer, current_policy: Callable[[], Policy], tally: Tally) -> None:
-        self._claimer, self._current_policy, self._tally = claimer, current_policy, tally
+    def __init__(self, mirror: SharedMirror) -> None:
+        self._mirror = mirror
         self._counted = {"expired_leases": 0, "fleet_loads": 0}
 
-    def update(self, store: StoreState) -> None:
+    def update(self, policy: Policy, store: StoreState) -> None:
         """It waits for its turn on the mirror, so the tick stops when a decision hangs."""
-        tally, reader, policy = self._tally, self._claimer.reader, self._current_policy()
-        with self._claimer.lock:
+        tally, reader = self._mirror.tally, self._mirror.reader
+        with self._mirror.lock:
             if store is not StoreState.AWAY and policy.settings.monitoring.bind:
-                fleet = census(Fleet(self._claimer.table, policy.ratio_keys))
+                fleet = summarize(Fleet(self._mirror.table, policy.ratio_keys))
                 tally.set_all("hosts", fleet.hosts)
                 tally.set("pending_claims", fleet.pending_claims)
                 tally.set_all(

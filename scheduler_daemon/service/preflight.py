@@ -3,15 +3,16 @@
 from contextlib import closing
 from typing import NamedTuple
 
+from scheduler_daemon.analysis.watched_flavors import watched_flavors
 from scheduler_daemon.conf.config import Config, InvalidOptions
 from scheduler_daemon.conf.pairs import parse_address
 from scheduler_daemon.engine.configured_policy import load_policy
 from scheduler_daemon.engine.policy import InvalidPolicy, Policy
 from scheduler_daemon.messaging.transport import broker_address, check_broker
 from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
-from scheduler_daemon.openstack.placement import Placement
-from scheduler_daemon.planning.watched_flavors import watched_flavors
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.openstack.placement import PlacementClient
+from scheduler_daemon.store.client import Store
+from scheduler_daemon.store.feed import check_format
 from scheduler_daemon.store.health import eviction_problem, store_warnings
 
 
@@ -38,7 +39,7 @@ def review_config(files: list[str], dirs: list[str]) -> Review:
     settings = config.settings
     for check in (
         lambda: Store(settings),
-        lambda: settings.placement.auth_type and Placement(config),
+        lambda: settings.in_nova_cloud and PlacementClient(config),
         lambda: watched_flavors(settings),
         lambda: (broker_address(config), broker_address(config, for_notifications=True)),
         lambda: settings.monitoring.bind and parse_address("[monitoring] bind", settings.monitoring.bind),
@@ -53,7 +54,7 @@ def review_config(files: list[str], dirs: list[str]) -> Review:
 def check_servers(config: Config) -> list[str]:
     """Raise unless Redis and the broker can be used. Returns warnings about how Redis is set up."""
     with closing(Store(config.settings)) as store:
-        store.run("catch_up", read_only=True)  # refuses a format that is too new
+        check_format(store)
         if problem := eviction_problem(store):
             raise InvalidInput(problem)
         warnings = store_warnings(store)
@@ -63,9 +64,9 @@ def check_servers(config: Config) -> list[str]:
             check_broker(config, for_notifications=True)
         except SchedulerUnavailable as error:
             warnings.append(f"Notifications cannot be sent yet: {error}")
-    if config.settings.placement.auth_type:
+    if config.settings.in_nova_cloud:
         try:
-            Placement(config).ask("GET", "/resource_classes/VCPU")
+            PlacementClient(config).ask("GET", "/resource_classes/VCPU")
         except SchedulerUnavailable as error:
             warnings.append(f"Claims cannot be written yet: {error}")
     return warnings

@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import signal
 import threading
 import time
 from typing import Any
@@ -11,35 +12,42 @@ import cotyledon
 
 from scheduler_daemon.monitoring.server import MonitoringServer
 from scheduler_daemon.monitoring.tally import Tally
-from scheduler_daemon.service.policy_keeper import PolicyKeeper
+from scheduler_daemon.service.capacity_watch import CapacityWatch
+from scheduler_daemon.service.chores import TICK_SECONDS
+from scheduler_daemon.service.policy_reloader import PolicyReloader
 from scheduler_daemon.service.systemd import Systemd
-from scheduler_daemon.service.worker import TICK_SECONDS, Worker
+from scheduler_daemon.service.worker import Worker
 
 LOG = logging.getLogger(__name__)
 
 
+class _ServiceManager(cotyledon.ServiceManager):
+    def _on_signal_received(self, sig: int) -> None:
+        """Drain on SIGINT too. cotyledon would exit at once, and has no public way to change that."""
+        super()._on_signal_received(signal.SIGTERM if sig == signal.SIGINT else sig)
+
+
 class _WorkerProcess(cotyledon.Service):
     name = "scheduler"
+    kind: type[Worker | CapacityWatch] = Worker
 
     def __init__(
         self,
         worker_id: Any,
-        keeper: PolicyKeeper,
+        policies: PolicyReloader,
         tallies: list[Tally],
         monitoring: MonitoringServer | None,
         reloads: "_Reloads",
     ) -> None:
         super().__init__(worker_id)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to the main process too
         if monitoring:
             monitoring.socket.close()  # this copy would keep the port from the next daemon
-        keeper.renew_lock()
+        policies.renew_lock()
         tallies[worker_id].take_over()
         tallies[worker_id].set("consuming", False)
-        self._worker, self._reloads, self._signalled = (
-            Worker(keeper, tallies[worker_id]),
-            reloads,
-            threading.Event(),
-        )
+        self._worker = self.kind(policies, tallies[worker_id])
+        self._reloads, self._signalled = reloads, threading.Event()
 
     def run(self) -> None:
         threading.Thread(target=self._reload_when_asked, name="reloads", daemon=True).start()
@@ -57,6 +65,14 @@ class _WorkerProcess(cotyledon.Service):
                 self._signalled.clear()
                 self._reloads.catch_up()
                 self._worker.reload()
+
+
+class _WatchProcess(_WorkerProcess):
+    name, kind = "capacity", CapacityWatch
+
+    def run(self) -> None:
+        os.nice(10)
+        super().run()
 
 
 class _Reloads:
@@ -78,23 +94,22 @@ class _Reloads:
 
 
 class Supervisor:
-    def __init__(self, keeper: PolicyKeeper) -> None:
-        self._keeper = keeper
+    def __init__(self, policies: PolicyReloader) -> None:
+        self._policies = policies
         self._systemd = Systemd()
         self._is_ready, self._reloads = False, _Reloads()
-        settings = keeper.config.settings
+        settings = policies.config.settings
         self._tallies = [Tally() for _ in range(settings.scheduler.workers or len(os.sched_getaffinity(0)))]
-        bind = settings.monitoring.bind
-        self._monitoring = MonitoringServer(bind, self._tallies) if bind else None
+        bind, self._watch_tally = settings.monitoring.bind, Tally()
+        self._monitoring = MonitoringServer(bind, self._tallies, self._watch_tally) if bind else None
 
     def run(self) -> None:
-        """Serve until SIGTERM, which ends the process."""
-        manager = cotyledon.ServiceManager(mp_context=multiprocessing.get_context("fork"))
-        manager.add(
-            _WorkerProcess,
-            len(self._tallies),
-            args=(self._keeper, self._tallies, self._monitoring, self._reloads),
-        )
+        """Serve until SIGTERM or SIGINT, which ends the process."""
+        manager = _ServiceManager(mp_context=multiprocessing.get_context("fork"))
+        shared = self._monitoring, self._reloads
+        manager.add(_WorkerProcess, len(self._tallies), args=(self._policies, self._tallies, *shared))
+        if self._policies.watched_flavors:
+            manager.add(_WatchProcess, args=(self._policies, [self._watch_tally], *shared))
         manager.register_hooks(on_terminate=lambda: self._systemd.tell("STOPPING=1"), on_reload=self._reload)
         threading.Thread(target=self._watch, name="watch", daemon=True).start()
         manager.run()
@@ -102,9 +117,9 @@ class Supervisor:
     def _reload(self) -> None:
         """Workers reload by themselves; this copy is what a replacement starts from."""
         self._systemd.tell("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
-        self._keeper.reload_config()
+        self._policies.reload_config()
         self._reloads.add()
-        for warning in self._keeper.warnings():
+        for warning in self._policies.warnings():
             LOG.warning("%s", warning)
         if self._is_ready:
             self._systemd.tell("READY=1")
@@ -116,11 +131,12 @@ class Supervisor:
         while not self._lowest("consuming"):
             time.sleep(0.02)
         self._is_ready = True
-        LOG.info("Ready: %d workers, policy %s", len(self._tallies), self._keeper.current().version)
+        LOG.info("Ready: %d workers, policy %s", len(self._tallies), self._policies.current().version)
         self._systemd.tell("READY=1", f"STATUS={len(self._tallies)} workers")
         watchdog = self._systemd.watchdog_seconds or 60
         while True:
-            if time.monotonic() - self._lowest("tick") < max(watchdog / 2, 2 * TICK_SECONDS):
+            is_stuck = any(tally.read().get(("stuck", "")) for tally in self._tallies)
+            if not is_stuck and time.monotonic() - self._lowest("tick") < max(watchdog / 2, 2 * TICK_SECONDS):
                 self._systemd.ping()
-            self._keeper.check_policy_file()
+            self._policies.check_policy_file()
             time.sleep(min(TICK_SECONDS, watchdog / 4))

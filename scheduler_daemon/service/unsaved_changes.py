@@ -4,7 +4,7 @@ import logging
 import time
 
 from scheduler_daemon.store.changes import finish_change
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.durability import NotSaved, save, unsaved_revision
 
 LOG = logging.getLogger(__name__)

@@ -31,7 +31,7 @@ class AgentReporter(Reporter):
         self._put("instance_files", node, times)
 
     def _put(self, name: str, node: str, value: object) -> None:
-        with self._store.reaching():
+        with self._store.translating_errors():
             if value:
                 self._store.redis.hset(self._store.key(name), node, msgspec.json.encode(value))
             else:

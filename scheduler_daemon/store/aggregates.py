@@ -5,12 +5,21 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from scheduler_daemon.model.node import Aggregate
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.mirror import decode_aggregate, decode_state
+
+_PAGE = 1000
+
+
+class AggregateWrite(msgspec.Struct, omit_defaults=True):
+    uuid: str
+    name: str
+    packed: str = ""
+    delete: bool = False
 
 
 def read_aggregates(store: Store) -> dict[str, Aggregate]:
-    """By name, in order."""
+    """Return the stored aggregates, keyed and sorted by name."""
     aggregates = map(decode_aggregate, store.scan("aggregates").values())
     return {each.name: each for each in sorted(aggregates, key=lambda each: each.name)}
 
@@ -25,28 +34,41 @@ def stored_hosts(store: Store) -> set[str]:
     return {decode_state(packed).host for packed in store.scan("states").values()}
 
 
-def put_novas_aggregates(store: Store, aggregates: Iterable[Aggregate], once: str | None = None) -> None:
+def put_novas_aggregates(store: Store, aggregates: Collection[Aggregate], once: str | None = None) -> None:
     """Apply a cast, unless one with this `once` has been applied. Shared providers, which it lacks, stay."""
-    stored = {each.uuid: each.providers for each in read_aggregates(store).values()}
-    kept = (msgspec.structs.replace(each, providers=stored.get(each.uuid, [])) for each in aggregates)
-    store.run("aggregates", aggregates=list(map(to_write, kept)), once=once)
+    found = store.get_many("aggregates", [each.uuid for each in aggregates])
+    providers = {uuid: decode_aggregate(packed).providers for uuid, packed in found.items()}
+    kept = (msgspec.structs.replace(each, providers=providers.get(each.uuid, [])) for each in aggregates)
+    _write(store, list(map(to_write, kept)), once=once)
 
 
-def delete_novas_aggregates(store: Store, aggregates: Iterable[Aggregate], once: str | None = None) -> None:
-    store.run("aggregates", aggregates=list(map(to_delete, aggregates)), once=once)
+def delete_novas_aggregates(store: Store, aggregates: Collection[Aggregate], once: str | None = None) -> None:
+    _write(store, list(map(to_delete, aggregates)), once=once)
 
 
 def replace_aggregates(store: Store, aggregates: Collection[Aggregate], leader: str) -> bool:
-    """Leave these and no others. Returns false, and changes nothing, unless `leader` has the sync's lease."""
-    kept = {each.uuid for each in aggregates}
-    stored = store.scan("aggregate_names")
-    gone = [{"uuid": uuid, "name": name.decode()} for uuid, name in stored.items() if uuid not in kept]
-    return bool(store.run("aggregates", aggregates=[*gone, *map(to_write, aggregates)], leader=leader))
+    """Leave these and no others. It stops and returns False unless `leader` has the sync's lease."""
+    stored = store.scan("aggregates")
+    writes = [
+        each for each in map(to_write, aggregates) if stored.pop(each.uuid, b"").decode() != each.packed
+    ]
+    writes += (to_delete(decode_aggregate(packed)) for packed in stored.values())
+    return all(
+        _write(store, writes[at : at + _PAGE], leader=leader) for at in range(0, len(writes) or 1, _PAGE)
+    )
 
 
-def to_write(aggregate: Aggregate) -> dict[str, str]:
-    return {**to_delete(aggregate), "packed": msgspec.json.encode(aggregate, order="deterministic").decode()}
+def to_write(aggregate: Aggregate) -> AggregateWrite:
+    return AggregateWrite(
+        aggregate.uuid, aggregate.name, msgspec.json.encode(aggregate, order="deterministic").decode()
+    )
 
 
-def to_delete(aggregate: Aggregate) -> dict[str, str]:
-    return {"uuid": aggregate.uuid, "name": aggregate.name}
+def to_delete(aggregate: Aggregate) -> AggregateWrite:
+    return AggregateWrite(aggregate.uuid, aggregate.name, delete=True)
+
+
+def _write(
+    store: Store, writes: list[AggregateWrite], once: str | None = None, leader: str | None = None
+) -> bool:
+    return store.run("aggregates", bool, aggregates=writes, once=once, leader=leader)

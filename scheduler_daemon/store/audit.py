@@ -7,18 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from scheduler_daemon.fit.assignment import provided
-from scheduler_daemon.fleet.census import part_usage, shared_usage
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.groups import Occupancy, violation
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.fleet.table import decode_listings
+from scheduler_daemon.fleet.usage import part_usage, shared_usage
 from scheduler_daemon.model.layout import SHARED, cpu_pool, holdings, pages_pool
+from scheduler_daemon.model.ledger import INSTANCE_POOL
 from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.topology import SMALL_PAGE_KB
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import LOST
 from scheduler_daemon.store.loss import has_lost_data
 from scheduler_daemon.store.mirror import decode_claim, decode_state
@@ -61,9 +60,9 @@ class Audit:
         instances, nodes = self._reading.suspects()
         for name, items in (("instances", instances), ("nodes", nodes)):
             for start in range(0, len(items), _BATCH):
-                self._store.run("repair", **{name: items[start : start + _BATCH]})
+                self._store.run("repair", int, **{name: items[start : start + _BATCH]})
         if self._reading.suspects_shared:
-            self._store.run("repair", shared=True)
+            self._store.run("repair", int, shared=True)
 
 
 class _Reading:
@@ -142,14 +141,19 @@ class _Reading:
     def _overcommitted(self) -> Iterator[Finding]:
         table = self._table
         fleet = Fleet(table, self._ratio_keys)
-        for name in table.pools_in_use():
-            pool = fleet.pool(name)
-            over = pool.used > pool.limit
-            if (elsewhere := provided(fleet, name)) is not None:
-                over &= ~elsewhere | (pool.total > 0)  # the rest is judged with the providers
-            for row in np.flatnonzero(over).tolist():
-                detail = f"holds {pool.used[row]} {name}, and has room for {pool.limit[row]}"
-                yield Finding("overcommitted", table.records[row].node, detail)
+        for row, record in enumerate(table.records):
+            inventory, providers = table.inventories[row], [*table.layouts[row].providers.values()]
+            providers += table.memberships[row].providers.values()
+            for name in {*record.reported, *record.pending} - {INSTANCE_POOL}:
+                if name not in inventory and any(name in each.inventory for each in providers):
+                    continue  # it is judged with the providers
+                limit = inventory[name].limit if name in inventory else 0
+                if (used := record.used(name)) > (
+                    limit := fleet.pool(name).limit[row] if name in self._ratio_keys else limit
+                ):
+                    yield Finding(
+                        "overcommitted", record.node, f"holds {used} {name}, and has room for {limit}"
+                    )
 
     def _parts(self) -> Iterator[Finding]:
         table, fleet = self._table, Fleet(self._table, self._ratio_keys)
@@ -173,12 +177,12 @@ class _Reading:
                         "dangling", record.node, f"holds {record.parts[pool]} in {pool}, which it lacks"
                     )
         shared = shared_usage(
-            fleet, (each for aggregate in self._snapshot.aggregates for each in aggregate.providers)
+            table, (each for aggregate in self._snapshot.aggregates for each in aggregate.providers)
         )
         for pool, (used, most) in shared.items():
             if used > most:
                 yield Finding("overcommitted", pool, f"holds {used}, and has room for {most}")
-        for pool in (+table.shared_use).keys() - shared.keys():
+        for pool in table.shared_use.keys() - shared.keys():
             yield Finding(
                 "dangling", pool, f"holds {table.shared_use[pool]}, but no aggregate has such a provider"
             )
@@ -205,7 +209,7 @@ class _Reading:
                 yield Finding("broken_group", group.uuid, detail)
 
     def _leases(self) -> Iterator[Finding]:
-        with self._store.reaching():
+        with self._store.translating_errors():
             leased = {
                 uuid.decode()
                 for uuid, _ in self._store.redis.zscan_iter(self._store.key("leases"), count=1000)

@@ -7,14 +7,14 @@ from contextlib import suppress
 import redis
 
 from scheduler_daemon.model.snapshot import FleetSnapshot
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 
 _REMEMBERED = 1000
 
 
 def note_backup(store: Store, text: bytes) -> None:
     with (
-        store.reaching(),
+        store.translating_errors(),
         suppress(redis.ResponseError),
     ):  # a Redis that is full, or a replica, takes no writes
         store.redis.zadd(store.key("backups"), {hashlib.sha256(text).hexdigest(): store.redis.time()[0]})
@@ -23,7 +23,7 @@ def note_backup(store: Store, text: bytes) -> None:
 
 def is_own_backup(store: Store, text: bytes) -> bool:
     """Return whether this store made the backup. If so it has lost nothing since, or it would not know."""
-    with store.reaching():
+    with store.translating_errors():
         return store.redis.zscore(store.key("backups"), hashlib.sha256(text).hexdigest()) is not None
 
 

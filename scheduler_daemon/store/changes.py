@@ -15,8 +15,8 @@ from scheduler_daemon.model.errors import SchedulerBusy, SchedulerUnavailable
 from scheduler_daemon.model.ledger import Claim
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.snapshot import RetiredNode
-from scheduler_daemon.store.aggregates import read_aggregates
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.aggregates import AggregateWrite, read_aggregates
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.durability import saving
 
 T = TypeVar("T")
@@ -34,7 +34,8 @@ class PendingClaim(Struct):
 class Batch(Struct, omit_defaults=True):
     """The writes of one script, in the order in which changes.lua makes them."""
 
-    aggregates: list[dict[str, str]] = []
+    aggregates: list[AggregateWrite] = []
+    aggregates_follow: bool = False  # in the next batch, so readers must not stop at this one
     retire: list[RetiredNode] = []
     retired_earlier: list[RetiredNode] = []
     nodes: list[dict[str, Any]] = []
@@ -56,6 +57,12 @@ class Change:
         self._weight += weight
         return self.batches[-1]
 
+    def write_aggregate(self, write: AggregateWrite) -> None:
+        """Call this before adding anything else. Readers see all of a change's aggregates or none."""
+        last = self.batches[-1]
+        (batch := self.batch_for(1 + len(write.packed) // 1000)).aggregates.append(write)
+        last.aggregates_follow = batch is not last
+
 
 def make_change(store: Store, fill: Callable[[Change, dict[str, Aggregate]], T]) -> T:
     """Write and save what `fill` adds to a change, given the aggregates by name, and return its result."""
@@ -71,24 +78,29 @@ def make_change(store: Store, fill: Callable[[Change, dict[str, Aggregate]], T])
 
 def finish_change(store: Store) -> bool:
     """Apply what is left of a committed change, and return whether there was one."""
-    with store.reaching():
+    with store.translating_errors():
         if not store.redis.exists(store.key("unfinished")):
             return False
-    while store.run("continue_change"):
+    while continue_change(store):
         pass
     return True
 
 
+def continue_change(store: Store) -> int:
+    """Apply the next batch of a committed change, and return how many are left."""
+    return store.run("continue_change", int)
+
+
 def _commit(store: Store, batches: list[Batch], version: str) -> bool:
     name, (first, *rest) = secrets.token_hex(8), batches
-    with store.reaching():
+    with store.translating_errors():
         for batch in rest:
             pipeline = store.redis.pipeline()
             pipeline.rpush(store.key(f"staged/{name}"), msgspec.json.encode(batch))
             pipeline.expire(store.key(f"staged/{name}"), _STAGED_SECONDS)
             pipeline.execute()
-    if not store.run("commit_change", change=name, batch=first, staged=len(rest), version=version):
-        with store.reaching():
+    if not store.run("commit_change", bool, change=name, batch=first, staged=len(rest), version=version):
+        with store.translating_errors():
             store.redis.delete(store.key(f"staged/{name}"))
         return False
     try:

@@ -2,22 +2,32 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
+
+import msgspec
+from msgspec.structs import replace
 
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.fields import canonical_json
-from scheduler_daemon.model.ledger import Plan
+from scheduler_daemon.model.ledger import Plan, Refusal
 from scheduler_daemon.model.request import SelectCall
-from scheduler_daemon.store.connection import Command, Store
+from scheduler_daemon.store.client import Command, Store
 
 _RELEASE_BATCH = 250  # in one script, which keeps Redis free for others
+_SHARED_IMAGE_BYTES = 256  # a batch with more than this of image properties stores them once
 
 
-class ClaimRefused(Exception):
+class ClaimRefused(Refusal):
     """The fleet is no longer as the plan assumed. Nothing was written."""
 
-    def __init__(self, why: str, node: str) -> None:
-        super().__init__(f"{why} ({node!r})" if node else why)
+
+class AggregatesChanged(ClaimRefused):
+    """Some aggregate has changed since the plan was made, though perhaps none that bears on it."""
+
+
+class _ClaimReply(NamedTuple):
+    refusal: str = ""
+    node: str = ""
 
 
 def digest_of(*values: object) -> str:
@@ -42,14 +52,26 @@ class Claimant:
 
 
 def claim(store: Store, plan: Plan, claimant: Claimant, then: Command | None = None) -> None:
-    direct = claimant.request is None
-    if refusal := store.run(
-        "claim", then, plan=plan, digest=claimant.digest, request=claimant.request, direct=direct
-    ):
-        raise ClaimRefused(*(part.decode() for part in refusal))
+    """Claim the whole plan, or raise ClaimRefused. `then` is sent in the same round trip."""
+    properties, shared = msgspec.json.encode(plan.placements[0].instance.image_properties).decode(), {}
+    if len(plan.placements) > 1 and len(properties) > _SHARED_IMAGE_BYTES:
+        bare = [
+            replace(each, instance=replace(each.instance, image_properties={})) for each in plan.placements
+        ]
+        plan, shared = (
+            replace(plan, placements=bare),
+            {"image": digest_of(properties), "image_properties": properties},
+        )
+    digest, request = claimant.digest, claimant.request
+    reply = store.run(
+        "claim", _ClaimReply, then, plan=plan, digest=digest, request=request, direct=not request, **shared
+    )
+    if reply.refusal:
+        kind = AggregatesChanged if reply.refusal == "aggregates changed" else ClaimRefused
+        raise kind(reply.refusal, reply.node and repr(reply.node))
 
 
 def release(store: Store, instance_uuids: list[str]) -> int:
-    """Returns how many claims there were."""
+    """Drop these instances' claims, and return how many there were."""
     starts = range(0, len(instance_uuids), _RELEASE_BATCH)
-    return sum(store.run("release", instances=instance_uuids[at : at + _RELEASE_BATCH]) for at in starts)
+    return sum(store.run("release", int, instances=instance_uuids[at : at + _RELEASE_BATCH]) for at in starts)

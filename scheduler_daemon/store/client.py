@@ -1,110 +1,195 @@
-"""A Redis client for the options in [store]."""
+"""The connection to Redis, and the scripts that run there."""
 
+import hashlib
+import os
 import re
-import threading
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import Any, TypeVar
+from urllib.parse import unquote
 
+import msgspec
 import redis
-from redis.backoff import NoBackoff
-from redis.connection import SSLConnection, parse_url
-from redis.retry import Retry
-from redis.sentinel import Sentinel
+from redis.exceptions import NoScriptError
+from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
 
 from scheduler_daemon.conf import settings as options
-from scheduler_daemon.conf.pairs import parse_address
-from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
 from scheduler_daemon.model.text import mask_passwords
+from scheduler_daemon.store.connection import address_of, new_client
 
-_SENTINEL_PORT = 26379
-_SENTINEL_SECONDS = 1.0  # each is asked in turn, so a dead one must not use up a request's time
-_TLS_FILES = {"tls_ca_file": "ssl_ca_certs", "tls_cert_file": "ssl_certfile", "tls_key_file": "ssl_keyfile"}
+T = TypeVar("T")
 
+FORMAT = 1  # as in common.lua
 
-def address_of(store: options.Store) -> str:
-    if store.sentinels and not is_in_memory(store):
-        return f"{store.sentinel_primary} (through the Sentinels {', '.join(store.sentinels)})"
-    # Up to the last @, since a password that was not percent-encoded may hold anything.
-    return mask_passwords(re.sub(r"://([\w.-]*:)?.*@", r"://\1***@", store.url, flags=re.DOTALL))
-
-
-def is_in_memory(store: options.Store) -> bool:
-    return store.url.startswith("memory://")
+# What stands between ledger.lua and each script that needs more.
+_INCLUDES = {
+    "aggregates": ["aggregate_writes"],
+    **{script: ["nodes"] for script in ("register", "report", "heartbeat", "repair", "sync")},
+    **{script: ["nodes", "aggregate_writes", "changes"] for script in ("commit_change", "continue_change")},
+}
 
 
-def new_client(store: options.Store) -> redis.Redis:
-    """It connects when it is first used."""
-    if is_in_memory(store):
-        return _in_memory(store.url)
-    arguments = {
-        "protocol": 2,
-        "socket_timeout": store.timeout,
-        "socket_connect_timeout": store.timeout,
-        # One more try covers a connection that died while idle. Callers decide about the rest.
-        "retry": Retry(NoBackoff(), 1, (redis.ConnectionError,)),
-        "username": store.username or None,
-        "password": store.password or None,
-        **_tls_files(store),
-    }
-    try:
-        arguments |= parse_url(store.url)  # type: ignore[no-untyped-call]
-        if store.sentinels:
-            return _through_sentinels(store, arguments)
-        pool = redis.ConnectionPool(**arguments)
-        pool.connection_class(**pool.connection_kwargs)  # refuses an unknown parameter of the URL
-        return redis.Redis(connection_pool=pool)
-    except (ValueError, TypeError):
-        raise InvalidInput(
-            "[store] url is not valid; expected redis://HOST:PORT/DB, rediss://… or unix://PATH,"
-            " with any / ? # or @ in a password percent-encoded"
-        ) from None
+class StoreUnavailable(SchedulerUnavailable):
+    """Redis, or what it holds, cannot be used now. It may be in a moment."""
 
 
-def _tls_files(store: options.Store) -> dict[str, Any]:
-    given = {option: path for option in _TLS_FILES if (path := getattr(store, option))}
-    for option, path in given.items():
-        if not store.url.startswith("rediss://"):
-            raise InvalidInput(f"[store] {option} needs a url that starts with rediss://")
+class Identity(msgspec.Struct):
+    """What a client remembers of the store, so that it can tell the store what it has forgotten."""
+
+    id: str
+    mark: str
+    revision: float
+    fingerprint: str
+    agents: bool
+    aggregates: bool
+
+
+@dataclass(slots=True)
+class Command:
+    """One call of a script from `lua/`, and its raw reply once it has been sent."""
+
+    script: str
+    arguments: list[Any]
+    reply: Any = None
+
+    @property
+    def words(self) -> tuple[Any, ...]:
+        return "EVALSHA", _digest(self.script), 0, *self.arguments
+
+
+class Store:
+    """Only this package calls scripts, each through one typed function. Every script is safe to repeat."""
+
+    def __init__(self, settings: options.Settings) -> None:
+        self.settings = settings
+        self.redis = new_client(settings.store)
+        self.address = address_of(settings.store)
+        self.known: Identity | None = None
+
+    def key(self, name: str) -> str:
+        return f"{self.settings.store.key_prefix}:{name}"
+
+    def run(self, script: str, reply_type: type[T], then: Command | None = None, /, **arguments: Any) -> T:
+        """Run a script and check its reply's type. Arguments that are None are left out."""
+        return msgspec.convert(
+            _as_text(self.send(self.command(script, **arguments), then)), reply_type, strict=False
+        )
+
+    def command(self, script: str, **arguments: Any) -> Command:
+        settings = self.settings
+        call = {
+            "prefix": settings.store.key_prefix,
+            "token": os.urandom(8).hex(),
+            "feed_length": str(settings.store.feed_length),
+            "recovery_time": round(settings.store.recovery_time * 1000),
+            "down_time": round(settings.general.service_down_time * 1000),
+            "claim_ttl": round(settings.scheduler.claim_ttl * 1000),
+            "known": self.known,
+            **arguments,
+        }
+        packed = msgspec.json.encode({name: value for name, value in call.items() if value is not None})
+        return Command(script, [packed])
+
+    def send(self, command: Command, then: Command | None = None) -> Any:
+        """Return the raw reply. `then` follows in the same round trip, and gets its reply unless it fails."""
+        commands = [command, then] if then else [command]
+        with self.translating_errors():
+            if isinstance((replies := self._exchange(commands))[0], NoScriptError):
+                self.redis.script_load(_source(command.script))
+                replies = self._exchange(commands)
+            if isinstance(replies[0], redis.ResponseError):
+                raise replies[0]
+        if then and not isinstance(replies[1], redis.ResponseError):
+            then.reply = replies[1]
+        return replies[0]
+
+    def _exchange(self, commands: Sequence[Command]) -> list[Any]:
+        pipeline: Any = self.redis.pipeline(transaction=False)
+        for each in commands:
+            pipeline.execute_command(*each.words)
+        return list(pipeline.execute(raise_on_error=False))
+
+    def remember(self, identity: str | bytes) -> None:
+        self.known = msgspec.json.decode(identity, type=Identity)
+
+    @contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        """Turn Redis's failures into ours."""
         try:
-            Path(path).open().close()
-        except OSError as error:
-            raise InvalidInput(f"[store] {option}: {path}: {error.strerror}") from None
-    return {_TLS_FILES[option]: path for option, path in given.items()}
+            yield
+        except redis.RedisError as error:
+            if "NEWER_FORMAT" in str(error):
+                raise InvalidInput(
+                    f"Redis at {self.address} holds data in a format newer than {FORMAT},"
+                    " the newest that this release reads; upgrade scheduler-daemon"
+                ) from None
+            problem = mask_passwords(str(error)).partition(" script: ")[0]
+            if isinstance(error, MasterNotFoundError):
+                problem = "no Sentinel names a primary that is up"  # the library's text lists their options
+            raise StoreUnavailable(f"Redis at {self.address} is unavailable: {problem}") from None
+
+    def follow_primary(self) -> None:
+        """After a planned failover the old primary takes writes for some seconds, and then loses them."""
+        if isinstance(pool := self.redis.connection_pool, SentinelConnectionPool):
+            with suppress(redis.RedisError):
+                pool.get_master_address()  # type: ignore[no-untyped-call]
+
+    def get(self, name: str, field: str) -> str:
+        """Return one field of a hash, or empty text if it is absent."""
+        with self.translating_errors():
+            value: Any = self.redis.hget(self.key(name), field)
+        return bytes(value or b"").decode()
+
+    def get_many(self, name: str, fields: Sequence[str]) -> dict[str, bytes]:
+        """Return those of the fields that a hash has."""
+        found = {}
+        with self.translating_errors():
+            for start in range(0, len(fields), 1000):
+                values: Any = self.redis.hmget(self.key(name), page := fields[start : start + 1000])
+                found.update({field: value for field, value in zip(page, values, strict=True) if value})
+        return found
+
+    def scan(self, name: str) -> dict[str, bytes]:
+        """One of the hashes, read in pages."""
+        with self.translating_errors():
+            return {key.decode(): value for key, value in self.redis.hscan_iter(self.key(name), count=1000)}
+
+    def scan_family(self, kind: str, command: str) -> Iterator[tuple[str, Any]]:
+        """Each name that has a key of this kind, with what `command` reads from that key."""
+        prefix = self.key(f"{kind}/")
+        with self.translating_errors():
+            found = self.redis.scan_iter(re.sub(r"([*?\[\]\\])", r"\\\1", prefix) + "*", count=1000)
+            # A name has its colons escaped, so one that shows belongs to a longer prefix.
+            names = [name for key in found if ":" not in (name := key.decode()[len(prefix) :])]
+            for start in range(0, len(names), 1000):
+                pipeline = self.redis.pipeline(transaction=False)
+                for name in (page := names[start : start + 1000]):
+                    getattr(pipeline, command)(prefix + name)
+                yield from zip(map(unquote, page), pipeline.execute(), strict=True)
+
+    def close(self) -> None:
+        self.redis.close()
+        self.redis.connection_pool.disconnect()
 
 
-def _through_sentinels(store: options.Store, arguments: dict[str, Any]) -> redis.Redis:
-    if "path" in arguments:
-        raise InvalidInput("[store] sentinels cannot be combined with a unix:// url")
-    tls = {name: value for name, value in arguments.items() if name.startswith("ssl_")}
-    tls["ssl"] = arguments.get("connection_class") is SSLConnection
-    seconds = min(store.timeout, _SENTINEL_SECONDS)
-    sentinels: Any = Sentinel(
-        [parse_address("[store] sentinels", each, _SENTINEL_PORT) for each in store.sentinels],
-        sentinel_kwargs={
-            "protocol": 2,
-            "socket_timeout": seconds,
-            "socket_connect_timeout": seconds,
-            "username": store.sentinel_username or None,
-            "password": store.sentinel_password or None,
-            **tls,
-        },
-    )
-    kept = {
-        name: value for name, value in arguments.items() if name not in ("host", "port", "connection_class")
-    }
-    client: redis.Redis = sentinels.master_for(store.sentinel_primary, **(kept | tls))
-    return client
+def _as_text(reply: Any) -> Any:
+    if isinstance(reply, list):
+        return list(map(_as_text, reply))
+    return reply.decode() if isinstance(reply, bytes) else reply
 
 
-_memory_servers: dict[str, Any] = {}
-_memory_servers_lock = threading.Lock()
+@cache
+def _digest(script: str) -> str:
+    return hashlib.sha1(_source(script).encode(), usedforsecurity=False).hexdigest()
 
 
-def _in_memory(url: str) -> redis.Redis:
-    try:
-        import fakeredis
-    except ImportError:
-        raise InvalidInput('a store in memory needs the extra "demo": pip install ".[demo]"') from None
-    with _memory_servers_lock:
-        server = _memory_servers.setdefault(url, fakeredis.FakeServer())
-    return fakeredis.FakeRedis(server=server, protocol=2)
+@cache
+def _source(script: str) -> str:
+    parts = ["common", "ledger", *_INCLUDES.get(script, ()), script]
+    parts = [script] if script == "heartbeat_fast" else parts
+    folder = resources.files(__package__) / "lua"
+    return "\n".join((folder / f"{part}.lua").read_text(encoding="utf-8") for part in parts)

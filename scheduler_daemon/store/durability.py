@@ -8,8 +8,8 @@ from typing import Any
 import redis
 
 from scheduler_daemon.model.errors import SchedulerUnavailable
-from scheduler_daemon.store.client import is_in_memory
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
+from scheduler_daemon.store.connection import is_in_memory
 from scheduler_daemon.store.loss import record_fingerprint
 
 _SAVE_SECONDS = 600
@@ -43,7 +43,7 @@ def unsaved_revision(store: Store) -> str | None:
 
 def save(store: Store) -> None:
     revision = record_fingerprint(store)
-    with store.reaching():
+    with store.translating_errors():
         try:
             if store.settings.store.save_changes and not is_in_memory(store.settings.store):
                 _write_to_disk(store.redis)
@@ -56,7 +56,7 @@ def save(store: Store) -> None:
 
 
 def _run_id(store: Store) -> object:
-    with store.reaching(), suppress(redis.ResponseError):  # an ACL may forbid it
+    with store.translating_errors(), suppress(redis.ResponseError):  # an ACL may forbid it
         info: Any = store.redis.info("server")
         return info.get("run_id")
     return None

@@ -6,12 +6,12 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from scheduler_daemon.model.errors import SchedulerUnavailable
-from scheduler_daemon.model.ledger import Whereabouts
-from scheduler_daemon.store.connection import Command, Store
+from scheduler_daemon.model.ledger import InstanceLocations
+from scheduler_daemon.store.changes import continue_change
+from scheduler_daemon.store.client import Command, Store, StoreUnavailable
 
 # In the order of a load: a node's facts come before what hangs on them.
-TABLES = ("versions", "aggregates", "nodes", "instances", "states", "claims")
+TABLES = ("versions", "aggregates", "nodes", "instances", "states", "images", "claims")
 
 _SCAN_PAGE = 1000
 _MOST_RELOADS = 4
@@ -26,7 +26,7 @@ _HOLDS = {
 }
 
 
-class StoreOnHold(SchedulerUnavailable):
+class StoreOnHold(StoreUnavailable):
     """Redis answers, but what it holds cannot be trusted yet."""
 
 
@@ -46,6 +46,28 @@ class Overdue(NamedTuple):
 
     claims: frozenset[str] = frozenset()  # the instances whose leases have ended
     nodes: frozenset[str] = frozenset()  # those that have fallen silent
+
+
+class _Reply(NamedTuple):
+    """The reply of catch_up.lua. It stays in bytes, which the copy takes as they are."""
+
+    identity: bytes
+    expired: int
+    status: bytes
+    entries: Sequence[Any]  # with the status "reload", the id and the token of the feed's last entry
+    overdue: Sequence[Any] = ()
+    reported: Sequence[tuple[bytes, bytes]] = ()
+    members: Sequence[bytes] = ()
+    settled: Sequence[tuple[bytes, bytes]] = ()
+    now: int = 0
+
+    def locations(self) -> InstanceLocations:
+        return InstanceLocations(
+            {uuid.decode(): msgspec.json.decode(nodes) for uuid, nodes in self.reported},
+            [uuid.decode() for uuid in self.members],
+            {uuid.decode(): node.decode() for uuid, node in self.settled},
+            self.now / 1000,
+        )
 
 
 class Copy(Protocol):
@@ -72,7 +94,7 @@ class FeedReader(Generic[C]):
         self.reloads = 0
         self.expired = 0  # leases that its calls have ended
         self.caught_up_at = time.monotonic()
-        self.silence_is_doubtful = False  # nodes may be down only because Redis was away
+        self.silence_is_uncertain = False  # nodes may be down only because Redis was away
         self.hold: str | None = None  # why nothing may be scheduled now
         self.overdue = Overdue()  # for a read-only reader, as of the same moment as its copy
         self.is_in_a_change = False  # likewise: whether an operator's change has landed only in part
@@ -82,37 +104,38 @@ class FeedReader(Generic[C]):
         self._ahead: tuple[Lookup, Command] | None = None
 
     def ask_ahead(self, lookup: Lookup) -> Command:
-        """To send behind another script. The next `catch_up`, if for this lookup, uses its reply."""
+        """Return a command to send behind another. The next `catch_up`, if for this lookup, uses its reply."""
         self._ahead = lookup, self._command(lookup)
         return self._ahead[1]
 
-    def catch_up(self, lookup: Lookup = _NOTHING) -> Whereabouts:
+    def catch_up(self, lookup: Lookup = _NOTHING) -> InstanceLocations:
         """Afterwards the copy holds every write that came before `lookup` was first passed to this reader."""
         first_reload, answer = self.reloads, self._answer_ahead(lookup)
         while self.reloads - first_reload <= _MOST_RELOADS:
-            answer = answer or self._store.evaluate(self._command(lookup))
-            (expired, status, *reply), answer = self._store.remember(answer), None
-            self.expired += expired
-            if status == b"reload":
-                self._reload(reply[0].decode(), reply[1].decode())
+            reply, answer = _Reply(*(answer or self._store.send(self._command(lookup)))), None
+            self._store.remember(reply.identity)
+            self.expired += reply.expired
+            if reply.status == b"reload":
+                self._reload(*map(bytes.decode, reply.entries))
                 continue
-            self._replay(reply[0])
-            if status == b"full":
-                raise SchedulerUnavailable(
-                    f"Redis at {self._store.address} is unavailable: it refuses writes"
-                )
-            if status != b"more":
-                self.caught_up_at, self.hold = time.monotonic(), _HOLDS.get(status)
-                self.silence_is_doubtful = status == b"doubtful"
-                if self.hold and not self._read_only:
-                    raise StoreOnHold(self.hold)
-                if self._read_only:
-                    *overdue, self.is_in_a_change = reply[1]
-                    self.overdue = Overdue(*(frozenset(map(bytes.decode, names)) for names in overdue))
-                return _whereabouts(*reply[2:])
-        raise SchedulerUnavailable(
-            "The fleet changes faster than it can be loaded; raise [store] feed_length"
-        )
+            self._replay(reply.entries)
+            if reply.status == b"full":
+                raise StoreUnavailable(f"Redis at {self._store.address} is unavailable: it refuses writes")
+            if reply.status == b"changing":
+                continue_change(self._store)
+            elif reply.status != b"more":
+                self._note_caught_up(reply)
+                return reply.locations()
+        raise StoreUnavailable("The fleet changes faster than it can be loaded; raise [store] feed_length")
+
+    def _note_caught_up(self, reply: _Reply) -> None:
+        self.caught_up_at, self.hold = time.monotonic(), _HOLDS.get(reply.status)
+        self.silence_is_uncertain = reply.status == b"doubtful"
+        if self._read_only:
+            *overdue, self.is_in_a_change = reply.overdue
+            self.overdue = Overdue(*(frozenset(map(bytes.decode, names)) for names in overdue))
+        elif self.hold:
+            raise StoreOnHold(self.hold)
 
     def _command(self, lookup: Lookup) -> Command:
         return self._store.command(
@@ -131,20 +154,20 @@ class FeedReader(Generic[C]):
             return None
         if asked is lookup:
             return command.reply
-        self.expired += command.reply[1]  # its other news will come again
+        self.expired += _Reply(*command.reply).expired  # its other news will come again
         return None
 
     def _reload(self, head_id: str, head_token: str) -> None:
         self.reloads += 1
         self._seen_id = self._seen_token = None
         self.copy = self._new_copy()  # the old one goes first, or a reload would need twice the memory
-        with self._store.reaching():
+        with self._store.translating_errors():
             for table in self._tables:
                 for key, value in self._store.redis.hscan_iter(self._store.key(table), count=_SCAN_PAGE):
                     self.copy.apply(table, key.decode(), value)
         self._seen_id, self._seen_token = head_id or None, head_token
 
-    def _replay(self, entries: list[Any]) -> None:
+    def _replay(self, entries: Sequence[Any]) -> None:
         for entry_id, (_, token, *changes) in entries:
             for place, value in zip(changes[::2], changes[1::2], strict=True):
                 table, _, key = place.decode().partition(":")
@@ -152,10 +175,6 @@ class FeedReader(Generic[C]):
             self._seen_id, self._seen_token = entry_id.decode(), token.decode()
 
 
-def _whereabouts(reported: list[Any], members: list[bytes], settled: list[Any], now: int) -> Whereabouts:
-    return Whereabouts(
-        {uuid.decode(): msgspec.json.decode(nodes) for uuid, nodes in reported},
-        [uuid.decode() for uuid in members],
-        {uuid.decode(): node.decode() for uuid, node in settled},
-        now / 1000,
-    )
+def check_format(store: Store) -> None:
+    """Raise unless Redis answers, and holds a format that this release reads."""
+    store.remember(_Reply(*store.send(store.command("catch_up", read_only=True))).identity)

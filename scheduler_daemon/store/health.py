@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 import redis
 
-from scheduler_daemon.store.client import is_in_memory
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
+from scheduler_daemon.store.connection import is_in_memory
 
 _MOST_LISTED = 20
 
@@ -45,7 +45,7 @@ def store_warnings(store: Store) -> list[str]:
 
 
 def _info(store: Store) -> Any:
-    with store.reaching():
+    with store.translating_errors():
         try:
             return store.redis.info()
         except redis.ResponseError:

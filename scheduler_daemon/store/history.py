@@ -1,12 +1,11 @@
 """The bounded history of decisions, and the list of live workers."""
 
 from collections import deque
-from typing import Any
 
 import msgspec
 
 from scheduler_daemon.model.history import RecordedDecision, WorkerStatus
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 
 _BATCH = 250
 _MOST_WAITING = 20_000
@@ -28,29 +27,35 @@ class History:
         while self._waiting:
             batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), _BATCH))]
             packed = [(uuid, msgspec.json.encode(decision).decode()) for uuid, decision in batch]
-            self._store.run("history", decisions=packed, size=self.size)
+            self._store.run("history", int, decisions=packed, size=self.size)
 
 
 def read_decisions(store: Store, instance_uuid: str) -> list[RecordedDecision]:
     """Newest first."""
-    with store.reaching():
-        lines: Any = store.redis.hget(store.key("decisions"), instance_uuid) or b""
-    decisions = {line: msgspec.json.decode(line, type=RecordedDecision) for line in lines.splitlines()}
+    lines = store.get("decisions", instance_uuid).encode().splitlines()
+    decisions = {line: msgspec.json.decode(line, type=RecordedDecision) for line in lines}
     return sorted(decisions.values(), key=lambda each: -each.time)
 
 
 def recorded_instances(store: Store, start: str) -> list[str]:
     """Those whose UUIDs begin with these hexadecimal digits and dashes."""
-    with store.reaching():
+    with store.translating_errors():
         return sorted(
             {uuid.decode() for uuid, _ in store.redis.zscan_iter(store.key("decided"), f"{start}*", 1000)}
         )
 
 
-def announce_worker(store: Store, name: str, status: WorkerStatus | None) -> None:
-    store.run("workers", name=name, packed=status and msgspec.json.encode(status).decode())
+def announce_worker(store: Store, name: str, status: WorkerStatus) -> None:
+    store.run("workers", list[str], name=name, packed=msgspec.json.encode(status).decode())
+
+
+def forget_worker(store: Store, name: str) -> None:
+    store.run("workers", list[str], name=name, stopped=True)
 
 
 def live_workers(store: Store) -> list[WorkerStatus]:
-    workers = (msgspec.json.decode(each, type=WorkerStatus) for each in store.run("workers", read_only=True))
+    workers = (
+        msgspec.json.decode(each, type=WorkerStatus)
+        for each in store.run("workers", list[str], read_only=True)
+    )
     return sorted(workers, key=lambda worker: (worker.host, worker.pid))

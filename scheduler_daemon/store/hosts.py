@@ -8,7 +8,7 @@ from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.snapshot import RetiredNode
 from scheduler_daemon.store.aggregates import to_write
 from scheduler_daemon.store.changes import Change, make_change
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.mirror import decode_state
 
 _RETIREMENT_WEIGHT = 20  # a node takes its instances with it

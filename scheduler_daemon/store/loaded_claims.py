@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from scheduler_daemon.fleet.census import part_usage, shared_usage
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.groups import Occupancy, violation
 from scheduler_daemon.fleet.offline import OfflineFleet
-from scheduler_daemon.model.layout import SHARED, holdings, is_part
+from scheduler_daemon.fleet.usage import part_usage, shared_usage
+from scheduler_daemon.model.layout import SHARED, is_part
 from scheduler_daemon.model.ledger import INSTANCE_POOL, Claim
 from scheduler_daemon.model.node import Aggregate, Instance
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
@@ -34,7 +34,11 @@ class LoadedClaims:
                 entry, pending=[_unplaced(each) for each in held if each.uuid not in listed]
             )
         after = FleetSnapshot(list(entries.values()), aggregates)
-        self._fleet, self._occupancy, self._ratio_keys = OfflineFleet(after), Occupancy(after), ratio_keys
+        self._view, self._occupancy, self._ratio_keys = (
+            OfflineFleet(after).view(),
+            Occupancy(after),
+            ratio_keys,
+        )
         self._policies = {each.uuid: each for each in (*stored.groups, *file.groups)}
         self._in_file = {
             (each.uuid, entry.report.node) for entry in file.nodes for each in entry.report.instances
@@ -42,23 +46,22 @@ class LoadedClaims:
 
     def add(self, node: str, instance: Instance) -> PendingClaim | str | None:
         """Return the claim to write, or why it is left out, or None if the store holds its room already."""
-        table, uuid = self._fleet.table, instance.uuid
+        table, uuid = self._view, instance.uuid
         row = table.row_of[node]
         if held := table.claims.get(uuid):
             is_same = (held.node, held.instance.resources) == (node, instance.resources)
             return None if is_same else f"it has another claim, on {held.node}"
-        for runs_on in self._fleet.locate([uuid], None).reported.get(uuid, ()):
+        for runs_on in table.locations.reported.get(uuid, ()):
             if (uuid, runs_on) not in self._in_file:
                 return None if runs_on == node else f"it runs on {runs_on}"
         try:
             claim = Claim(node, instance, parts=table.layouts[row].parts_of(instance))
         except ValueError as error:
             return str(error)
-        reported = table.reported_use(row, uuid) or {}
         extra = {
-            pool: amount - reported.get(pool, 0)
-            for pool, amount in holdings(instance.resources, claim.parts).items()
-            if amount > reported.get(pool, 0) and pool != INSTANCE_POOL
+            pool: amount
+            for pool, amount in table.beyond_report(claim).items()
+            if amount > 0 and pool != INSTANCE_POOL
         }
         usage = self._usage(row, extra)
         for pool, (used, limit) in usage.items():
@@ -66,16 +69,16 @@ class LoadedClaims:
                 return f"the node lacks {pool}"
         if broken := self._join_group(instance, table.records[row].host):
             return f"it would break its group's policy ({broken})"
-        table.move_claim(uuid, claim)
+        table.assume(claim)
         return PendingClaim(claim, {pool: limit for pool, (_, limit) in usage.items()})
 
     def _usage(self, row: int, pools: Mapping[str, int]) -> dict[str, tuple[int, int]]:
         """Return the use and the limit of each of these pools that has a limit."""
-        table = self._fleet.table
+        table = self._view
         fleet, usage = Fleet(table, self._ratio_keys), {}
         if any(map(is_part, pools)):
             usage = {pool: (0, 0) for pool in pools if pool.startswith(SHARED)} | part_usage(fleet, row)
-            usage |= shared_usage(fleet, table.memberships[row].providers.values())
+            usage |= shared_usage(table, table.memberships[row].providers.values())
         for name in pools.keys() - filter(is_part, pools):
             usage[name] = fleet.pool(name).used.item(row), fleet.pool(name).limit.item(row)
         return {pool: usage[pool] for pool in sorted(pools.keys() & usage.keys())}
@@ -84,7 +87,7 @@ class LoadedClaims:
         """Count the instance on this host, unless that breaks its group's policy; then return how."""
         if not (policy := self._policies.get(instance.group or "")):
             return None
-        table = self._fleet.table
+        table = self._view
 
         def domains_of(host: str, key: str) -> frozenset[str]:
             return table.memberships[table.rows_of_host(host)[0]].domains(key, "")

@@ -14,7 +14,7 @@ from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
 from scheduler_daemon.model.text import first_few
 from scheduler_daemon.store.aggregates import hosts_of_zoned_nodes, read_aggregates, stored_hosts, to_write
 from scheduler_daemon.store.changes import Change, make_change
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.loaded_claims import LoadedClaims
 from scheduler_daemon.store.loss import has_lost_data
 from scheduler_daemon.store.mirror import decode_state
@@ -120,7 +120,7 @@ class _Load:
         )
         for each in loaded:
             if each != stored.get(each.name):
-                self._change.batches[0].aggregates.append(to_write(each))
+                self._change.write_aggregate(to_write(each))
                 action = "replace the aggregate" if each.name in stored else "add the aggregate"
                 self._result.changes.append((action, each.name))
                 if (old := stored.get(each.name)) and (

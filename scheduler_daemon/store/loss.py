@@ -4,7 +4,7 @@ from msgspec import structs
 
 from scheduler_daemon.store.aggregates import read_aggregates
 from scheduler_daemon.store.claims import digest_of
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.mirror import decode_state
 
 
@@ -14,7 +14,7 @@ def has_lost_data(store: Store) -> bool:
 
 def resume(store: Store) -> bool:
     """Let scheduling go on with what the store holds, and return whether it had stopped."""
-    return bool(store.run("resume"))
+    return store.run("resume", bool)
 
 
 def record_fingerprint(store: Store) -> str:
@@ -26,11 +26,11 @@ def record_fingerprint(store: Store) -> str:
     aggregates = [
         structs.replace(each, hosts=sorted({*each.hosts})) for each in read_aggregates(store).values()
     ]
-    with store.reaching():
+    with store.translating_errors():
         curated = [name.decode() for name in store.redis.sscan_iter(store.key("curated"), count=1000)]
     states = {node: decode_state(packed) for node, packed in store.get_many("states", curated).items()}
     withheld = sorted(node for node, state in states.items() if state.disabled or state.forced_down)
     # Agents take hand-written nodes over without a revision, so those count only where there is nothing else.
     digest = digest_of(aggregates, withheld) if aggregates or withheld else digest_of(sorted(curated))
-    store.run("fingerprint", revision=revision, fingerprint=digest)
+    store.run("fingerprint", int, revision=revision, fingerprint=digest)
     return revision

@@ -1,10 +1,12 @@
-"""A worker's copy of the store, as columns."""
+"""Decoding the store's values into a mirror."""
 
 import logging
+from collections.abc import Mapping
 
 import msgspec
+from msgspec.structs import replace
 
-from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.fleet.mirror import Mirror
 from scheduler_daemon.model.ledger import Claim, NodeState
 from scheduler_daemon.model.node import Aggregate
 
@@ -15,29 +17,42 @@ decode_claim = msgspec.json.Decoder(Claim, strict=False).decode
 decode_aggregate = msgspec.json.Decoder(Aggregate).decode
 
 
-class Mirror:
+def with_image(claim: Claim, images: Mapping[str, dict[str, str]]) -> Claim:
+    """Return the claim with the image properties that its batch stored once, if it did."""
+    if claim.image not in images:
+        return claim
+    return replace(claim, instance=replace(claim.instance, image_properties=images[claim.image]))
+
+
+class StoreMirror(Mirror):
+    """A mirror that takes the store's packed values."""
+
     def __init__(self) -> None:
-        self.table = FleetTable()
+        super().__init__()
+        self._images: dict[str, dict[str, str]] = {}
 
     def apply(self, table: str, key: str, value: bytes) -> None:
-        fleet = self.table
         if table == "states" and value:
-            fleet.put_state(key, decode_state(value))
+            self.put_state(key, decode_state(value))
         elif table == "claims":
-            fleet.put_claim(key, decode_claim(value) if value else None)
+            self.put_claim(key, with_image(decode_claim(value), self._images) if value else None)
         elif table == "instances" and value:
-            fleet.put_instances(key, value)
+            self.put_instances(key, value)
         elif table == "nodes":
-            self._put_node(key, value)
+            self._apply_facts(key, value)
         elif table == "aggregates":
-            fleet.put_aggregate(key, decode_aggregate(value) if value else None)
+            self.put_aggregate(key, decode_aggregate(value) if value else None)
+        elif table == "images" and value:
+            self._images[key] = msgspec.json.decode(value)
+        elif table == "images":
+            self._images.pop(key, None)
         elif (table, key) == ("versions", "aggregates"):
-            fleet.aggregates_version = value.decode()
+            self.aggregates_version = value.decode()
 
-    def _put_node(self, name: str, facts: bytes) -> None:
+    def _apply_facts(self, name: str, facts: bytes) -> None:
         try:
             if facts:
-                return self.table.put_node(name, facts)
+                return self.put_node(name, facts)
         except msgspec.DecodeError as error:
             LOG.error("Skipping the node %r, whose stored report cannot be read: %s", name, error)
-        return self.table.remove_node(name)
+        return self.remove_node(name)

@@ -13,8 +13,10 @@ from scheduler_daemon.formats import typed
 from scheduler_daemon.model.errors import InvalidInput, NodeTakenOver, SchedulerError
 from scheduler_daemon.model.layout import stored_instances
 from scheduler_daemon.model.node import Node
+from scheduler_daemon.store import agent_calls
+from scheduler_daemon.store.agent_calls import Message
 from scheduler_daemon.store.claims import digest_of
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.reports import pack_report, unpack_report
 
 LOG = logging.getLogger(__name__)
@@ -24,7 +26,7 @@ _RETRY_SECONDS = 1.0
 
 
 @dataclass
-class _Tenure:
+class _Registration:
     """One reporter's hold on one node."""
 
     number: int = 0  # until the store has given one
@@ -49,7 +51,7 @@ class Reporter:
         self._store = Store(config.settings)
         self._interval = config.settings.general.report_interval
         self._stand_in = stand_in
-        self._tenures: dict[str, _Tenure] = {}
+        self._registrations: dict[str, _Registration] = {}
         self._lock = threading.RLock()
         self._closing = threading.Event()
         self._thread: threading.Thread | None = None
@@ -57,31 +59,29 @@ class Reporter:
     def register(self, node: str) -> Node | None:
         """Take a node over from any earlier agent, and return its last report. `report` does so too."""
         with self._lock:
-            number, facts, instances = self._store.run_and_remember(
-                "register", node=node, stand_in=self._stand_in
-            )
-            if not number:
+            reply = agent_calls.register(self._store, node, stand_in=self._stand_in)
+            if not reply.number:
                 raise NodeTakenOver(f"The node {node!r} has a live agent")
-            tenure = self._tenures.setdefault(node, _Tenure())
-            tenure.number, tenure.taken_over = number, False
-            if facts and not self._stand_in:
-                tenure.remembered = instances.decode()
-            return unpack_report(facts, instances) if facts else None
+            registration = self._registrations.setdefault(node, _Registration())
+            registration.number, registration.taken_over = reply.number, False
+            if reply.facts and not self._stand_in:
+                registration.remembered = reply.instances
+            return unpack_report(reply.facts.encode(), reply.instances.encode()) if reply.facts else None
 
     def report(self, node: Node) -> None:
         """Replace the node's whole state. If Redis is away this raises, and a later heartbeat delivers it."""
         report = pack_report(checked(node))
         with self._lock:
-            tenure = self._tenures.setdefault(node.node, _Tenure())
-            tenure.report, tenure.digest = report, digest_of(report)
+            registration = self._registrations.setdefault(node.node, _Registration())
+            registration.report, registration.digest = report, digest_of(report)
             self._send(node.node)
 
     def remove(self, node: str) -> None:
         """Take the node, its instances and its claims out of the fleet."""
         with self._lock:
-            self._tenures.setdefault(node, _Tenure()).report = None
+            self._registrations.setdefault(node, _Registration()).report = None
             self._send(node)
-            del self._tenures[node]
+            del self._registrations[node]
 
     def heartbeat(self) -> None:
         """Say that the nodes are alive, and send again any report that the store lacks.
@@ -89,15 +89,11 @@ class Reporter:
         Raises NodeTakenOver, once, for nodes that another agent now reports; the others carry on.
         """
         with self._lock:
-            names = [
-                name for name, tenure in self._tenures.items() if tenure.report and not tenure.taken_over
-            ]
+            names = list(self._registrations)
         lost = []
         for start in range(0, 0 if self._stand_in else len(names), _HEARTBEAT_BATCH):
             with self._lock:
-                lost += self._beat(
-                    [name for name in names[start : start + _HEARTBEAT_BATCH] if name in self._tenures]
-                )
+                lost += self._beat(names[start : start + _HEARTBEAT_BATCH])
         if lost:
             raise _taken_over(*lost)
 
@@ -117,51 +113,54 @@ class Reporter:
     def __exit__(self, *details: object) -> None:
         self.close()
 
-    def _message(self, name: str) -> dict[str, Any]:
-        tenure = self._tenures[name]
-        if tenure.taken_over:
+    def _message(self, name: str) -> Message:
+        registration = self._registrations[name]
+        if registration.taken_over:
             raise _taken_over(name)
-        if not tenure.number:
+        if not registration.number:
             self.register(name)
-        tenure.counter += 1
-        return {"node": name, "number": tenure.number, "counter": tenure.counter, "digest": tenure.digest}
+        registration.counter += 1
+        return Message(name, registration.number, registration.counter, registration.digest)
 
     def _send(self, name: str) -> None:
-        tenure = self._tenures[name]
-        tenure.is_delivered = False
-        answer, *details = self._store.run_and_remember(
-            "report",
-            **self._message(name),
-            report=tenure.report,
-            remembered=tenure.remembered,
-            starts_disabled=not (tenure.was_stored or self._store.settings.general.enable_new_services),
+        registration = self._registrations[name]
+        registration.is_delivered = False
+        reply = agent_calls.report(
+            self._store,
+            self._message(name),
+            registration.report,
+            remembered=registration.remembered,
+            starts_disabled=not (registration.was_stored or self._store.settings.general.enable_new_services),
             stand_in=self._stand_in,
         )
-        if answer == b"ok":
-            tenure.is_delivered = tenure.was_stored = True
-            tenure.remembered = details[0].decode() or None
-        if answer == b"taken over":
-            tenure.taken_over = True
+        if reply.answer == "ok":
+            registration.is_delivered = registration.was_stored = True
+            registration.remembered = reply.detail or None
+        if reply.answer == "taken over":
+            registration.taken_over = True
             raise _taken_over(name)
-        if answer == b"uuid in use":
-            tenure.report = None
+        if reply.answer == "uuid in use":
+            registration.report = None
             raise InvalidInput(
-                f"The UUID of the node {name!r} belongs to {details[0].decode()!r}; retire that first"
+                f"The UUID of the node {name!r} belongs to {reply.detail!r}; retire that first"
             )
 
     def _beat(self, names: list[str]) -> list[str]:
-        names = [name for name in names if self._tenures[name].report and not self._tenures[name].taken_over]
-        if all(self._tenures[name].is_delivered for name in names) and self._store.pulse(
-            (name, self._tenures[name].number, self._tenures[name].digest) for name in names
+        """Send these nodes' heartbeats, and return the nodes that have been taken over."""
+        known = ((name, self._registrations.get(name)) for name in names)
+        live = {name: each for name, each in known if each and each.report and not each.taken_over}
+        if not live or (
+            all(each.is_delivered for each in live.values())
+            and self._store.send(agent_calls.fast_heartbeat_command(self._store, map(self._message, live)))
         ):
             return []
-        (answers,) = self._store.run_and_remember("heartbeat", beats=[self._message(name) for name in names])
-        for name, answer in zip(names, answers, strict=True):
-            self._tenures[name].taken_over = answer == b"taken over"
-            if answer == b"resend" or not self._tenures[name].is_delivered:
-                with suppress(NodeTakenOver):  # it is marked, and raised below with the others
+        answers = agent_calls.heartbeat(self._store, list(map(self._message, live)))
+        for (name, registration), answer in zip(live.items(), answers, strict=True):
+            registration.taken_over = answer == "taken over"
+            if answer == "resend" or not registration.is_delivered:
+                with suppress(NodeTakenOver):  # it is marked, and the caller raises for all of them
                     self._send(name)
-        return [name for name in names if self._tenures[name].taken_over]
+        return [name for name, each in live.items() if each.taken_over]
 
     def _beat_until_closed(self) -> None:
         failure = None

@@ -9,10 +9,10 @@ from scheduler_daemon.model.layout import Layout
 from scheduler_daemon.model.request import HardPolicy
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
 from scheduler_daemon.store.changes import finish_change
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import TABLES, FeedReader, Overdue
 from scheduler_daemon.store.hosts import retired_nodes
-from scheduler_daemon.store.mirror import decode_aggregate, decode_claim, decode_state
+from scheduler_daemon.store.mirror import decode_aggregate, decode_claim, decode_state, with_image
 from scheduler_daemon.store.reports import unpack_report
 
 LOG = logging.getLogger(__name__)
@@ -48,8 +48,9 @@ def read_snapshot(store: Store) -> FleetSnapshot:
 
 def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]], overdue: Overdue) -> FleetSnapshot:
     pending = defaultdict(list)
+    images = {key: msgspec.json.decode(packed) for key, packed in tables["images"].items()}
     for uuid in sorted(tables["claims"].keys() - overdue.claims):
-        claim = decode_claim(tables["claims"][uuid])
+        claim = with_image(decode_claim(tables["claims"][uuid]), images)
         pending[claim.node].append(claim.instance)
     nodes = []
     for name in sorted(tables["nodes"].keys() & tables["states"].keys()):

@@ -1,7 +1,7 @@
 """What the sync of a Nova cloud writes, under a lease that lets one copy lead."""
 
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +9,7 @@ import msgspec
 from scheduler_daemon.model.errors import SchedulerError
 from scheduler_daemon.model.node import Aggregate, Node
 from scheduler_daemon.store.aggregates import replace_aggregates
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.reports import pack_report, unpack_report
 
 _BATCH_WEIGHT = 1000  # nodes and instances in one script, which keeps Redis free for others
@@ -19,11 +19,15 @@ class NotLeading(SchedulerError):
     """Another copy has the lease, it ran out, or Redis has lost what was written under it."""
 
 
-class News(NamedTuple):
-    now: int  # the store's clock, in ms
-    wanted: int  # when a worker last asked for a fresh look
-    aggregates_version: str
-    prompts: list[str]
+class LeaseStatus(NamedTuple):
+    """The reply of sync.lua."""
+
+    writes: int = -1  # how many the store has seen; it stays -1 unless the caller leads
+    now: int = 0  # the store's clock, in milliseconds
+    wanted: int = 0  # when a worker last asked for a whole pass
+    aggregates_version: str = ""
+    requests: Sequence[str] = ()  # the subjects that workers want read again
+    down: Sequence[str] = ()  # the nodes that refused a heartbeat
 
 
 class Entry(NamedTuple):
@@ -54,7 +58,7 @@ def stored_nodes(store: Store) -> dict[str, StoredNode]:
 
 
 def has_leader(store: Store) -> bool:
-    with store.reaching():
+    with store.translating_errors():
         return bool(store.redis.exists(store.key("sync_leader")))
 
 
@@ -71,15 +75,15 @@ class Lease:
         self._run(acquire=True, lease=self._milliseconds)
 
     def resign(self) -> None:
-        self.store.run("sync", leader=self._token, resign=True)
+        self.store.run("sync", LeaseStatus, leader=self._token, resign=True)
 
-    def renew(self) -> News:
-        now, wanted, version, prompts = self._run(lease=self._milliseconds, heard=self._heard)
-        self._heard = now
-        return News(now, wanted, version.decode(), [each.decode() for each in prompts])
+    def renew(self) -> LeaseStatus:
+        status = self._run(lease=self._milliseconds, heard=self._heard)
+        self._heard = status.now
+        return status
 
     def now(self) -> int:
-        with self.store.reaching():
+        with self.store.translating_errors():
             seconds, microseconds = self.store.redis.time()
         return seconds * 1000 + microseconds // 1000
 
@@ -104,14 +108,14 @@ class Lease:
     def beat(self, names: list[str]) -> list[str]:
         """Returns those that the store has as down, or lacks. Only a report brings them up."""
         pages = (names[start : start + _BATCH_WEIGHT] for start in range(0, len(names), _BATCH_WEIGHT))
-        return [name.decode() for page in pages for name in self._run(beats=page)]
+        return [name for page in pages for name in self._run(beats=page).down]
 
-    def finish_pass(self, begun: int, *, vouch: bool) -> None:
-        self._run(done=str(begun), vouch=vouch)
+    def finish_pass(self, begun: int, *, resume: bool) -> None:
+        self._run(done=str(begun), resume=resume)
 
-    def _run(self, **arguments: Any) -> Any:
-        reply = self.store.run("sync", leader=self._token, writes=self._writes, **arguments)
-        if not reply:
+    def _run(self, **arguments: Any) -> LeaseStatus:
+        status = self.store.run("sync", LeaseStatus, leader=self._token, writes=self._writes, **arguments)
+        if status.writes < 0:
             raise NotLeading
-        self._writes = max(self._writes, reply[0])
-        return reply[1]
+        self._writes = max(self._writes, status.writes)
+        return status

@@ -1,5 +1,5 @@
-"""Rules that rank the hosts that passed. A plugin subclasses one of the two classes here."""
+"""Rules that rank the hosts that passed. A plugin in Nova's form imports its base class from here."""
 
-from scheduler_daemon.weights.base import BaseHostWeigher, WeighedHost, Weigher
+from scheduler_daemon.weights.base import BaseHostWeigher, WeighedHost
 
-__all__ = ["BaseHostWeigher", "WeighedHost", "Weigher"]
+__all__ = ["BaseHostWeigher", "WeighedHost"]

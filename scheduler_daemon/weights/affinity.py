@@ -6,14 +6,15 @@ import numpy as np
 
 from scheduler_daemon.conf.pairs import parse_pairs
 from scheduler_daemon.conf.settings import Settings
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Column
+from scheduler_daemon.fleet.column_cache import Column
 from scheduler_daemon.fleet.fleet import Fleet, table_of
-from scheduler_daemon.fleet.tags import image_property_tag
+from scheduler_daemon.rules.request import Request, members_of
+from scheduler_daemon.rules.rule import Guarantee
 from scheduler_daemon.weights.base import TunableWeigher
 
 
 class _SoftPolicyWeigher(TunableWeigher):
+    guaranteed = Guarantee.PER_HOST
     policy: ClassVar[str]
     sign: ClassVar[int]
 
@@ -21,10 +22,7 @@ class _SoftPolicyWeigher(TunableWeigher):
         group = request.spec.instance_group
         if not group or group.policy != self.policy:
             return None
-        weights = np.zeros(len(fleet))
-        for host, members in request.members_on.items():
-            weights[table_of(fleet).rows_of_host(host)] = self.sign * len(members)
-        return weights
+        return self.sign * members_of(request).counts
 
 
 class ServerGroupSoftAffinityWeigher(_SoftPolicyWeigher):
@@ -38,7 +36,7 @@ class ServerGroupSoftAntiAffinityWeigher(_SoftPolicyWeigher):
 class CrossCellWeigher(TunableWeigher):
     """Prefer the instance's own cell for a move that may leave it."""
 
-    multiplier_option = "cross_cell_move_weight_multiplier"
+    multiplier_option, guaranteed = "cross_cell_move_weight_multiplier", Guarantee.PER_HOST
 
     def weigh(self, fleet: Fleet, request: Request) -> Column | None:
         destination = request.spec.requested_destination
@@ -56,6 +54,7 @@ class ImagePropertiesWeigher(TunableWeigher):
         super().__init__(settings)
         option = "[filter_scheduler] image_props_weight_setting"
         self._ratios = dict(parse_pairs(option, self.options.image_props_weight_setting))
+        self.guaranteed = Guarantee.NONE if self.options.image_props_weight_multiplier else Guarantee.ALL
 
     def weigh(self, fleet: Fleet, request: Request) -> Column | None:
         if not self.options.image_props_weight_multiplier:
@@ -63,5 +62,5 @@ class ImagePropertiesWeigher(TunableWeigher):
         total = np.zeros(len(fleet))
         for key, value in request.image.text_properties().items():
             if ratio := self._ratios.get(key, 0) if self._ratios else 1:
-                total += ratio * table_of(fleet).tagged(image_property_tag(key, value))
+                total += ratio * table_of(fleet).count_instances(f"image.{key}={value}")
         return total

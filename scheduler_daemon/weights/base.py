@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from scheduler_daemon.conf.settings import Settings
-from scheduler_daemon.fit.request import Request, own_request
-from scheduler_daemon.fit.rule import Rule
-from scheduler_daemon.fleet.distinct import Column
-from scheduler_daemon.fleet.fleet import Fleet, own_fleet
+from scheduler_daemon.fleet.column_cache import Column
+from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.rules.request import Request
+from scheduler_daemon.rules.rule import Guarantee, Rule
 
 
 class Weigher(Rule, ABC):
@@ -41,24 +40,10 @@ class TunableWeigher(Weigher):
         return fleet.aggregate_number(self.multiplier_option, getattr(self.options, self.multiplier_option))
 
 
-class IsolatedWeigher(Weigher):
-    """Runs a plugin in column form on copies of its own."""
+class SteadyWeigher(TunableWeigher):
+    """A built-in weigher whose value for a host follows from that host alone, whatever the request."""
 
-    def __init__(self, settings: Settings, plugin: Weigher, name: str) -> None:
-        super().__init__(settings)
-        self._plugin, self._name = plugin, name
-
-    @property
-    def name(self) -> str:
-        return self._name
-
-    def weigh(self, fleet: Fleet, request: Request) -> Column | None:
-        values = self._plugin.weigh(own_fleet(fleet, self), own_request(request, self))
-        self.minval, self.maxval = self._plugin.minval, self._plugin.maxval  # it may have just set them
-        return values
-
-    def multiplier(self, fleet: Fleet) -> Column | float:
-        return self._plugin.multiplier(own_fleet(fleet, self))
+    guaranteed = Guarantee.PER_HOST | Guarantee.STEADY
 
 
 @dataclass

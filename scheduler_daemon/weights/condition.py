@@ -4,41 +4,45 @@ import numpy as np
 
 from scheduler_daemon.conf.pairs import parse_pairs
 from scheduler_daemon.conf.settings import Settings
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Column
-from scheduler_daemon.fleet.fleet import Fleet, any_host_has, table_of
-from scheduler_daemon.weights.base import TunableWeigher, Weigher
+from scheduler_daemon.fleet.column_cache import Column
+from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.rules.request import Request
+from scheduler_daemon.rules.rule import Guarantee
+from scheduler_daemon.weights.base import SteadyWeigher, Weigher
 
 
-class IoOpsWeigher(TunableWeigher):
+class IoOpsWeigher(SteadyWeigher):
     multiplier_option, minval = "io_ops_weight_multiplier", 0
 
     def weigh(self, fleet: Fleet, request: Request) -> Column:
         return fleet.num_io_ops
 
 
-class NumInstancesWeigher(TunableWeigher):
+class NumInstancesWeigher(SteadyWeigher):
     multiplier_option = "num_instances_weight_multiplier"
 
     def weigh(self, fleet: Fleet, request: Request) -> Column:
         return fleet.num_instances
 
 
-class HypervisorVersionWeigher(TunableWeigher):
+class HypervisorVersionWeigher(SteadyWeigher):
     multiplier_option = "hypervisor_version_weight_multiplier"
 
     def weigh(self, fleet: Fleet, request: Request) -> Column:
         return fleet.hypervisor_version
 
 
-class BuildFailureWeigher(TunableWeigher):
+class BuildFailureWeigher(SteadyWeigher):
     multiplier_option = "build_failure_weight_multiplier"
+
+    def guarantees(self, request: Request) -> Guarantee:
+        return Guarantee.PER_HOST if self.options.build_failure_expiry else self.guaranteed
 
     def multiplier(self, fleet: Fleet) -> Column | float:
         return -super().multiplier(fleet)
 
     def weigh(self, fleet: Fleet, request: Request) -> Column | None:
-        if not any_host_has(fleet, "failed_builds"):
+        if not fleet.failed_builds.any():
             return None
         if not (expiry := self.options.build_failure_expiry):
             return fleet.failed_builds
@@ -48,6 +52,8 @@ class BuildFailureWeigher(TunableWeigher):
 
 class MetricsWeigher(Weigher):
     """The sum of the metrics in `[metrics] weight_setting`, each times its ratio."""
+
+    guaranteed = SteadyWeigher.guaranteed
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

@@ -6,10 +6,9 @@ import numpy as np
 
 from scheduler_daemon.filters.location import AvailabilityZoneFilter
 from scheduler_daemon.fit.assignment import provided
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Column, Rows
-from scheduler_daemon.fleet.fleet import Fleet, in_service, share_free_after
-from scheduler_daemon.fleet.kept import LARGE_FLEET
+from scheduler_daemon.fleet.column_cache import Column, Rows
+from scheduler_daemon.fleet.fleet import Fleet, in_service
+from scheduler_daemon.rules.request import Request
 from scheduler_daemon.weights.base import TunableWeigher
 
 # What room that can still be used costs, beside stranded room at 1. It is enough to fill hosts in turn, which
@@ -59,8 +58,8 @@ class PackingWeigher(TunableWeigher):
 def _share_left(fleet: Fleet, request: Request, resource_class: str) -> Column:
     """The share of each host's limit that would be free with the instance on it."""
     pool, asked = fleet.pool(resource_class), request.demand.resources[resource_class]
-    if not (holdings := request.held_already(resource_class)) and len(fleet) >= LARGE_FLEET:
-        return share_free_after(fleet, resource_class, asked)
+    if not (holdings := request.held_already(resource_class)):
+        return pool.share_free_after(asked)
     limit, left = pool.limit, pool.free - asked
     for row, held in holdings.items():
         left[row] += min(held, asked)

@@ -4,13 +4,13 @@ from abc import abstractmethod
 
 import numpy as np
 
-from scheduler_daemon.fit.request import Request
-from scheduler_daemon.fleet.distinct import Column
-from scheduler_daemon.fleet.fleet import Fleet, any_host_has, free_vcpus
-from scheduler_daemon.weights.base import TunableWeigher
+from scheduler_daemon.fleet.column_cache import Column
+from scheduler_daemon.fleet.fleet import Fleet, free_vcpus
+from scheduler_daemon.rules.request import Request
+from scheduler_daemon.weights.base import SteadyWeigher, TunableWeigher
 
 
-class _FreeWeigher(TunableWeigher):
+class _FreeWeigher(SteadyWeigher):
     minval = 0
 
     @abstractmethod
@@ -55,13 +55,13 @@ class DiskWeigher(_FreeWeigher):
         return 1024 * fleet.pool("DISK_GB").unreserved
 
 
-class PCIWeigher(TunableWeigher):
+class PCIWeigher(SteadyWeigher):
     """Prefer hosts with fewer free devices, to keep the others for instances that need them."""
 
     multiplier_option = "pci_weight_multiplier"
 
     def weigh(self, fleet: Fleet, request: Request) -> Column | None:
-        return -np.minimum(fleet.free_pci_devices, 99) if any_host_has(fleet, "free_pci_devices") else None
+        return -np.minimum(fleet.free_pci_devices, 99) if fleet.free_pci_devices.any() else None
 
 
 class RAMStackWeigher(TunableWeigher):

@@ -126,7 +126,7 @@ def test_a_plugin_cannot_alter_the_fleet_the_request_or_the_claim(options):
         count=3,
     )
     member = call.spec.instance(call.spec.instance_group.members[0], {"VCPU": 1})
-    fleet.table.move_claim(member.uuid, Claim("b.example.org", member))
+    fleet.table.put_claim(member.uuid, Claim("b.example.org", member))
     before, honest = copy.deepcopy(call), decide(policy(), call, fleet)
     state, spoilt = state_of(fleet), policy(**options)
     for _ in range(2):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from scheduler_daemon.api import Config, InvalidInput
-from scheduler_daemon.service.policy_keeper import PolicyKeeper
+from scheduler_daemon.service.policy_reloader import PolicyReloader
 from tests.extending.offline import EXAMPLES, chosen, decide, example_request, passed
 from tests.harness.deployment import write_config
 
@@ -21,10 +21,10 @@ class Files:
     def configure(self, **sections):
         write_config(self.conf, {"scheduler": {"json_config_location": self.policy}, **sections})
 
-    def keeper(self):
+    def policies(self):
         config = Config([self.conf])
         config.make_global()
-        return PolicyKeeper(config)
+        return PolicyReloader(config)
 
 
 @pytest.fixture
@@ -32,33 +32,33 @@ def files(tmp_path):
     return Files(tmp_path)
 
 
-def host(keeper):
-    keeper.check_policy_file()
-    return chosen(decide(keeper.current()))
+def host(policies):
+    policies.check_policy_file()
+    return chosen(decide(policies.current()))
 
 
 def test_each_change_is_laid_over_the_config_afresh(files):
-    keeper = files.keeper()
+    policies = files.policies()
     for text, expected in [("{}", "a"), (STACK, "d"), (STACK.replace("-1", " 1"), "a")] * 3:
         files.policy.write_text(text)
-        assert host(keeper) == expected
+        assert host(policies) == expected
 
 
 def test_an_unchanged_file_keeps_the_same_plugins(files):
-    keeper = files.keeper()
-    keeper.reload_config()
-    before = keeper.current()
-    keeper.check_policy_file()
-    assert keeper.current() is before
+    policies = files.policies()
+    policies.reload_config()
+    before = policies.current()
+    policies.check_policy_file()
+    assert policies.current() is before
 
 
 def test_no_beginning_of_a_file_is_taken_for_the_whole(files):
-    keeper, whole = files.keeper(), '{"filter_scheduler": {"ram_weight_multiplier": 10}}'
+    policies, whole = files.policies(), '{"filter_scheduler": {"ram_weight_multiplier": 10}}'
     for length in range(len(whole)):
         files.policy.write_text(whole[:length])
-        assert host(keeper) == "d"
+        assert host(policies) == "d"
     files.policy.write_text(whole)
-    assert host(keeper) == "a"
+    assert host(policies) == "a"
 
 
 @pytest.mark.parametrize(
@@ -80,9 +80,9 @@ def test_no_beginning_of_a_file_is_taken_for_the_whole(files):
     ids=lambda value: str(value)[:30],
 )
 def test_a_bad_file_is_reported_once_and_changes_nothing(files, caplog, text, problem):
-    keeper = files.keeper()
+    policies = files.policies()
     files.policy.unlink() if text is None else files.policy.write_text(text)
-    assert [host(keeper), host(keeper)] == ["d", "d"]
+    assert [host(policies), host(policies)] == ["d", "d"]
     (message,) = caplog.messages
     assert message.startswith("Keeping policy")
     assert problem in message
@@ -91,48 +91,48 @@ def test_a_bad_file_is_reported_once_and_changes_nothing(files, caplog, text, pr
 def test_at_the_start_a_file_may_be_neither_broken_nor_absent(files):
     files.policy.write_text("{")
     with pytest.raises(InvalidInput, match="policy"):
-        files.keeper()
+        files.policies()
     files.policy.unlink()
     with pytest.raises(InvalidInput, match="policy: No such file"):
-        files.keeper()
+        files.policies()
 
 
 @pytest.mark.parametrize("text", [None, "{"])
 def test_a_reload_keeps_the_last_good_file_and_takes_the_new_config(files, caplog, text):
-    keeper = files.keeper()
+    policies = files.policies()
     files.policy.unlink() if text is None else files.policy.write_text(text)
     files.configure(filter_scheduler={"enabled_filters": "IsolatedHostsFilter", "isolated_hosts": "d"})
-    keeper.reload_config()
-    assert host(keeper) == "c"
+    policies.reload_config()
+    assert host(policies) == "c"
     assert "Keeping the last good policy file" in caplog.text
 
 
 def test_a_refused_config_leaves_a_plugins_options_as_they_were(files, installed, caplog):
     enabled = {"filter_scheduler": {"enabled_filters": "licence"}}
     files.configure(**enabled)
-    keeper, windows = files.keeper(), example_request("windows")
+    policies, windows = files.policies(), example_request("windows")
     files.configure(**enabled, licensing={"distros": "rhel", "weight_multiplier": "high"})
-    keeper.reload_config()
-    assert passed(decide(keeper.current(), windows)) == "ad"
+    policies.reload_config()
+    assert passed(decide(policies.current(), windows)) == "ad"
     assert "[licensing] weight_multiplier" in caplog.text
     files.configure(**enabled, licensing={"distros": "rhel"})
-    keeper.reload_config()
-    assert passed(decide(keeper.current(), windows)) == "abcd"
+    policies.reload_config()
+    assert passed(decide(policies.current(), windows)) == "abcd"
 
 
 def test_a_plugin_installed_after_the_start_is_found(files, request):
-    keeper, text = files.keeper(), json.dumps({"scheduler": {"driver": "best_fit"}})
+    policies, text = files.policies(), json.dumps({"scheduler": {"driver": "best_fit"}})
     files.policy.write_text(text)
-    keeper.check_policy_file()
-    assert keeper.current().driver.name == "FilterScheduler"
+    policies.check_policy_file()
+    assert policies.current().driver.name == "FilterScheduler"
     request.getfixturevalue("installed")
-    keeper.reload_config()
-    assert keeper.current().driver.name == "BestFitScheduler"
+    policies.reload_config()
+    assert policies.current().driver.name == "BestFitScheduler"
 
 
 def test_a_reload_leaves_the_servers_that_a_new_worker_joins(files):
-    keeper = files.keeper()
+    policies = files.policies()
     files.configure(store={"key_prefix": "other"})
-    keeper.reload_config()
-    assert keeper.config.settings.store.key_prefix == "scheduler"
-    assert keeper.warnings() == ["A change of [store] takes effect only at a restart"]
+    policies.reload_config()
+    assert policies.config.settings.store.key_prefix == "scheduler"
+    assert policies.warnings() == ["A change of [store] takes effect only at a restart"]

@@ -71,7 +71,7 @@ def _traits(random, chance):
     return {trait: random.choice(kinds) for trait in TRAITS if random.random() < chance}
 
 
-def _having(traits, kind):
+def having_traits(traits, kind):
     return {trait for trait in traits if traits[trait] == kind}
 
 
@@ -103,8 +103,8 @@ def request(random):
     root = _traits(random, 0.04)
     params = objects.RequestLevelParams(
         same_subtree=subtrees,
-        root_required=_having(root, "required"),
-        root_forbidden=_having(root, "forbidden"),
+        root_required=having_traits(root, "required"),
+        root_forbidden=having_traits(root, "forbidden"),
     )
     flavor = {"vcpus": random.choice([1, 2]), "memory_mb": 2, "root_gb": random.choice([0, 2, 2, 6])}
     return request_spec(specs, flavor=flavor, requested_resources=ports, request_level_params=params)
@@ -114,8 +114,8 @@ def _port(suffix, resources, traits):
     port = objects.RequestGroup(
         requester_id=suffix,
         resources=resources,
-        required_traits=_having(traits, "required"),
-        forbidden_traits=_having(traits, "forbidden"),
+        required_traits=having_traits(traits, "required"),
+        forbidden_traits=having_traits(traits, "forbidden"),
     )
     port.obj_set_defaults(
         "use_same_provider", "aggregates", "forbidden_aggregates", "provider_uuids", "in_tree"

@@ -6,9 +6,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from scheduler_daemon import api
-from scheduler_daemon.openstack.placement import Placement
-from scheduler_daemon.store import prompts
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.openstack.placement import PlacementClient
+from scheduler_daemon.store import unconfirmed_writes
+from scheduler_daemon.store.client import Store
 from tests.builders import uid
 from tests.harness.processes import wait_for
 
@@ -27,7 +27,7 @@ def test_a_password_that_keystone_refuses_is_not_tried_again_at_once(deployment)
         deployment.configure(
             placement={"auth_type": "v3password", "auth_url": url, "user_id": "nova", "password": "wrong"}
         )
-        placement = Placement(api.Config([deployment.config_file]))
+        placement = PlacementClient(api.Config([deployment.config_file]))
         for _ in range(3):
             with pytest.raises(api.SchedulerUnavailable, match=r"Keystone refused .* \[placement\]"):
                 placement.ask("GET", "/resource_providers")
@@ -35,12 +35,12 @@ def test_a_password_that_keystone_refuses_is_not_tried_again_at_once(deployment)
     assert len(tries) == 1
 
 
-def test_a_doubt_lasts_only_while_it_is_watched(config, monkeypatch):
+def test_an_unconfirmed_write_lasts_only_while_it_is_watched(config, monkeypatch):
     store = Store(config.settings)
-    doubts = {uid("a"): [prompts.DoubtfulWrite("h1", {uid("h1"): {"VCPU": 1}})]}
-    prompts.put_doubts(store, doubts)
+    doubts = {uid("a"): [unconfirmed_writes.UnconfirmedWrite("h1", {uid("h1"): {"VCPU": 1}})]}
+    unconfirmed_writes.put_writes(store, doubts)
     assert store.redis.ttl(store.key("doubts")) > 0
-    monkeypatch.setattr(prompts, "_UNWATCHED_SECONDS", 2)
-    assert prompts.watch_doubts(store) == doubts
-    wait_for(lambda: not prompts.doubts_of(store, uid("a")))
+    monkeypatch.setattr(unconfirmed_writes, "_UNWATCHED_SECONDS", 2)
+    assert unconfirmed_writes.watch_writes(store) == doubts
+    wait_for(lambda: not unconfirmed_writes.writes_of(store, uid("a")))
     store.close()

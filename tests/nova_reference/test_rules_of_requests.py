@@ -12,7 +12,7 @@ from nova.scheduler.utils import ResourceRequest
 from nova.virt import hardware
 
 from scheduler_daemon.cli.explain import explain
-from scheduler_daemon.conf.settings import Placement, Scheduler, Settings
+from scheduler_daemon.conf.settings import PlacementOptions, Scheduler, Settings
 from scheduler_daemon.fit.demand import demand_of
 from scheduler_daemon.model.errors import InvalidRequest
 from tests.nova_reference.generated import some
@@ -125,7 +125,9 @@ def passes_novas_api(spec):
 
 def our_demand(spec, options):
     try:
-        demand = demand_of(spec, Settings(scheduler=Scheduler(**options), placement=Placement("password")))
+        demand = demand_of(
+            spec, Settings(scheduler=Scheduler(**options), placement=PlacementOptions("password"))
+        )
     except InvalidRequest:
         return "invalid"
     if demand.obstacle:

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import pytest
 
 from scheduler_daemon import api
-from scheduler_daemon.openstack.placement import Placement
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.openstack.placement import PlacementClient
+from scheduler_daemon.store.client import Store
 from tests.builders import EXAMPLES, GB, claims_in, fleet, instance, node, spec, uid
 from tests.nova_reference.placement_server import PlacementServer
 
@@ -29,7 +29,7 @@ class Cloud:
     def __init__(self, deployment, server, closing):
         deployment.configure(placement={**server.conf, "timeout": 2}, scheduler={"request_deadline": 4})
         self.config, self._prefix = api.Config([deployment.config_file]), deployment.prefix
-        self.placement, self._store = Placement(self.config), Store(self.config.settings)
+        self.placement, self._store = PlacementClient(self.config), Store(self.config.settings)
         self.redis, self.key = self._store.redis, self._store.key
         self.nodes = {
             name: node(name, ram=ram, uuid=self.id(name)) for name, ram in (("h1", 8 * GB), ("h2", 6 * GB))

@@ -15,7 +15,7 @@ from scheduler_daemon import api
 from scheduler_daemon.cli.schedctl import new_parser
 from scheduler_daemon.store.aggregates import to_write
 from scheduler_daemon.store.changes import make_change
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from tests.builders import EXAMPLES, GB, claims_in, fleet, group, instance, node, spec, uid
 from tests.harness.processes import command_path, run_command
 

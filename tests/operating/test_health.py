@@ -74,7 +74,6 @@ def test_why_shows_placements_refusals_and_claims_from_a_bounded_history(
         ["", 2],
         ["ComputeFilter", 2],
         ["CapacityFilter", 2],
-        ["AggregateMultiTenancyIsolation", 2],
     ]
     assert placed["grounds"]["scores"]["DiskWeigher"] == 1
     assert (refused["request_id"], refused["rejections"]) == ("req-first", {"CapacityFilter": 2})

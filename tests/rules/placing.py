@@ -7,7 +7,7 @@ import pytest
 from scheduler_daemon.conf.host_settings import Pci
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.fit.guest import guest_of
-from scheduler_daemon.fit.numa import Misfit, guest_fits, place_guest
+from scheduler_daemon.fit.numa import Misfit, place_guest
 from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.topology import parse_cpus
 from tests.builders import spec, uid
@@ -31,7 +31,6 @@ def guest(vcpus=4, ram=2048, extra_specs=None, **fields):
 def placed(wanted, layout, used=None, ratios=(1.0, 1.0), pack=False):
     arguments = (wanted, layout, used or {}, *ratios, pack)
     place = place_guest(*arguments)
-    assert guest_fits(*arguments) != isinstance(place, Misfit)
     if not isinstance(place, Misfit):
         assert_within_limits(wanted, place, layout, used or {})
     return place

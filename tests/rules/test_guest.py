@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from scheduler_daemon.conf.host_settings import Pci
 from scheduler_daemon.conf.settings import Settings
-from scheduler_daemon.fit.guest import guest_of, parse_aliases
+from scheduler_daemon.fit.device_requests import parse_aliases
+from scheduler_daemon.fit.guest import guest_of
 from scheduler_daemon.fit.guest_cells import LARGE_PAGES
 from scheduler_daemon.model.errors import InvalidInput, InvalidRequest, UnsupportedRequest
 from scheduler_daemon.model.request import Image, NetworkMetadata

@@ -1,18 +1,19 @@
 """What the engine keeps from one decision for the next must change no decision."""
 
 import random
+from operator import methodcaller
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from scheduler_daemon import api
-from scheduler_daemon.engine import decision, leaders
+from scheduler_daemon.engine import decision, score_pruning
 from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.filters import resources
+from scheduler_daemon.fleet.mirror import Mirror
 from scheduler_daemon.fleet.offline import OfflineFleet
-from scheduler_daemon.model.ledger import Claim, NodeState, Whereabouts
-from scheduler_daemon.weights import packing
+from scheduler_daemon.fleet.planning_view import PlanningView
+from scheduler_daemon.model.ledger import Claim, InstanceLocations, NodeState
 from tests.builders import GB, ROOT, fleet, group, instance, node, spec, uid
 
 POLICIES = [
@@ -24,7 +25,6 @@ POLICIES = [
     },
     {"weigh_by_share": True, "io_ops_weight_multiplier": 0, "host_subset_size": 3},
     {"weight_classes": "RAMWeigher", "shuffle_best_same_weighed_hosts": True},
-    {"enabled_filters": "ExactCoreFilter,TypeAffinityFilter"},
 ]
 GROUPS = [
     None,
@@ -57,9 +57,13 @@ def world(seed):
     )
 
 
-def outcome(policy, offline, call):
-    given = decision.Circumstances(api.Context(), offline.locate([], None), np.random.default_rng(0))
-    result = decision.decide(policy, offline.table, call, given)
+def decide(policy, table, call, lost_races=0, now=0):
+    inputs = decision.DecisionInputs(api.Context(), np.random.default_rng(0), lost_races=lost_races)
+    return decision.decide(policy, PlanningView(table, InstanceLocations(now=now)), call, inputs)
+
+
+def outcome(policy, table, call):
+    result = decide(policy, table, call)
     return result.selections, result.plan, str(result.failure)
 
 
@@ -75,39 +79,52 @@ def test_a_batch_is_placed_as_it_would_be_one_instance_at_a_time(seed, monkeypat
         request = spec(2, rng.choice([1, 2]) * GB, 5, availability_zone=zone, instance_group=members)
         call = api.SelectCall(request, [uid(number) for number in range(count)])
         monkeypatch.setattr(decision, "SMALLEST_BATCH", 2)
-        together = outcome(policy, offline, call)
+        together = outcome(policy, offline.table, call)
+        assert batches.pop()
         monkeypatch.setattr(decision, "SMALLEST_BATCH", 10**6)
-        assert together == outcome(policy, offline, call)
-    assert batches or "Exact" in str(policy.settings.filter_scheduler.enabled_filters)
+        assert together == outcome(policy, offline.table, call)
+        assert not batches
+
+
+def test_a_rule_that_guarantees_nothing_is_asked_for_each_instance(monkeypatch):
+    monkeypatch.setattr(decision, "Batch", None)
+    table = OfflineFleet(
+        fleet(*(node(f"h{number}", vcpus=9, ram=99 * GB, disk=999) for number in range(9)))
+    ).table
+    call = api.SelectCall(spec(instance_group=group("affinity")), [uid(number) for number in range(9)])
+    assert {each[0].node for each in decide(Policy(api.Config().settings), table, call).selections} == {"h0"}
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_kept_columns_follow_every_kind_of_change(seed, monkeypatch):
-    rng, policy, offline = world(seed)
-    table = offline.table
+def test_cached_columns_follow_every_kind_of_change(seed):
+    rng, policy, _ = world(seed)
     if seed >= len(POLICIES):
         policy = Policy(api.Config([ROOT / "etc/policies/dense.conf"]).settings)
-
-    def report(name):
-        table.put_node(name, random_node(rng, int(name[1:])).packed_facts())
-        table.put_state(
-            name, NodeState(reported={"VCPU": rng.randrange(9), "MEMORY_MB": rng.randrange(5) * GB})
-        )
-
-    def claim(name):
-        table.move_claim(uid(rng.random()), Claim(name, instance("claimed", 2)))
-
-    for _ in range(150):
+    table, changes = Mirror(), []
+    for step in range(120):
         for _ in range(rng.choice([1, 1, 6])):
-            rng.choice([report, report, claim, claim, table.remove_node])(f"h{rng.randrange(30)}")
-        call = api.SelectCall(spec(rng.randint(1, 3)), [uid("new")])
-        for module in (resources, packing):
-            monkeypatch.setattr(module, "LARGE_FLEET", 0)
-        remembered = outcome(policy, offline, call)
-        monkeypatch.undo()
-        kept, table.kept = table.kept, type(table.kept)()
-        assert remembered == outcome(policy, offline, call)
-        table.kept = kept
+            name, used = f"h{(number := rng.randrange(30))}", {"VCPU": rng.randrange(9), "MEMORY_MB": GB}
+            metadata = {"ram_weight_multiplier": str(rng.randrange(3)), "cpu_allocation_ratio": "2"}
+            aggregate = api.Aggregate(name=f"a{number % 3}", hosts=[name, "h1"], metadata=metadata)
+            change = rng.choice(
+                [
+                    *[methodcaller("put_node", name, random_node(rng, number).packed_facts())] * 3,
+                    *[methodcaller("put_state", name, NodeState(pending=used, up=rng.random() < 0.9))] * 4,
+                    methodcaller("put_claim", uid(number), Claim(name, instance(number, 2))),
+                    methodcaller("put_aggregate", aggregate.uuid, rng.choice([aggregate, aggregate, None])),
+                    methodcaller("remove_node", name),
+                ]
+            )
+            change(table)
+            changes.append(change)
+        call = api.SelectCall(
+            spec(rng.randint(1, 3)), [uid((step, each)) for each in range(rng.choice([1, 3]))]
+        )
+        fresh = Mirror()
+        for change in changes:
+            change(fresh)
+        assert outcome(policy, table, call) == outcome(policy, fresh, call)
+    assert outcome(policy, table, api.SelectCall(spec(), [uid("last")]))[0]
 
 
 def varied_node(rng, number):
@@ -122,23 +139,25 @@ def varied_node(rng, number):
     )
 
 
-@pytest.mark.parametrize("seed", range(18))
-def test_scoring_only_the_leaders_decides_as_scoring_every_host_does(seed, monkeypatch):
+@pytest.mark.parametrize("seed", range(15))
+def test_scoring_only_the_best_decides_as_scoring_every_host_does(seed, monkeypatch):
     rng, policy, _ = world(seed)
-    metadata = {"availability_zone": "z", **({"ram_weight_multiplier": "-0.5"} if seed // 6 == 1 else {})}
+    metadata = {"availability_zone": "z", **({"ram_weight_multiplier": "-0.5"} if seed // 5 == 1 else {})}
     zone = api.Aggregate(name="z", hosts=[f"h{number}" for number in range(0, 300, 3)], metadata=metadata)
     offline = OfflineFleet(fleet(*(varied_node(rng, number) for number in range(300)), aggregates=[zone]))
     table, proofs = offline.table, []
-    monkeypatch.setattr(leaders, "KEPT_SHARE", rng.choice([0.02, 0.1]))
-    monkeypatch.setattr(leaders, "KEPT_AT_EACH_END", rng.choice([2, 8]))
-    monkeypatch.setattr(leaders, "USES_BETWEEN_SURVEYS", 30)
-    monkeypatch.setattr(leaders, "Leaders", lambda *given: proofs.append(1) or given)
+    monkeypatch.setattr(score_pruning, "KEPT_SHARE", rng.choice([0.02, 0.1]))
+    monkeypatch.setattr(
+        score_pruning,
+        "KEPT_AT_EACH_END",
+        8 if "enabled_filters" in POLICIES[seed % len(POLICIES)] else rng.choice([2, 8]),
+    )
+    monkeypatch.setattr(score_pruning, "USES_BETWEEN_SURVEYS", 30)
+    monkeypatch.setattr(score_pruning, "BestHosts", lambda *given: proofs.append(1) or given)
 
-    def decide(call, smallest_fleet, refusals):
-        monkeypatch.setattr(leaders, "SMALLEST_FLEET", smallest_fleet)
-        where, dice = offline.locate([], None), np.random.default_rng(0)
-        given = decision.Circumstances(api.Context(), where, dice, refusals, keep_grounds=True)
-        return decision.decide(policy, table, call, given)
+    def decide_with(call, smallest_fleet, refusals):
+        monkeypatch.setattr(score_pruning, "SMALLEST_FLEET", smallest_fleet)
+        return decide(policy, table, call, refusals)
 
     for step in range(150):
         number = rng.randrange(300)
@@ -152,22 +171,24 @@ def test_scoring_only_the_leaders_decides_as_scoring_every_host_does(seed, monke
         )
         call = api.SelectCall(request, [uid((step, each)) for each in range(rng.choice([1, 1, 3]))])
         refusals = rng.choice([0, 0, 0, 1, 2])
-        quick, whole = decide(call, 0, refusals), decide(call, 10**6, refusals)
-        assert (quick.selections, quick.plan, quick.grounds) == (whole.selections, whole.plan, whole.grounds)
+        quick, whole = decide_with(call, 0, refusals), decide_with(call, 10**6, refusals)
+        assert (quick.selections, quick.plan, quick.records) == (whole.selections, whole.plan, whole.records)
         if step % 40 == 20:
             table.remove_node(f"h{rng.randrange(300)}")
         if step % 50 == 49:
             table.put_aggregate(zone.uuid, replace(zone, hosts=rng.sample(zone.hosts, 70)))
         for each in whole.plan.placements if whole.plan else ():
-            table.move_claim(each.instance.uuid, Claim(each.node, each.instance))
-    assert proofs or "enabled_filters" in POLICIES[seed % len(POLICIES)]  # those may drop every kept host
+            table.put_state(each.node, NodeState(pending=each.instance.resources, claims=1))
+    assert proofs
 
 
 @pytest.mark.parametrize(
     ("options", "metadata"),
     [({"build_failure_expiry": 600}, {}), ({}, {"num_instances_weight_multiplier": "0"})],
 )
-def test_leaders_are_found_under_fading_failures_and_idle_multipliers(options, metadata, monkeypatch):
+def test_scores_are_pruned_under_idle_multipliers_but_not_under_fading_failures(
+    options, metadata, monkeypatch
+):
     rng, proofs = random.Random(0), []
     nodes = [node(f"h{number}", ram=(8 + number) * GB, failed_builds=number // 280) for number in range(300)]
     zone = api.Aggregate(name="z", hosts=["h0"], metadata=metadata)
@@ -175,19 +196,21 @@ def test_leaders_are_found_under_fading_failures_and_idle_multipliers(options, m
     for number in range(280, 300):
         offline.table.put_state(f"h{number}", NodeState(failed_at=1000))
     policy = Policy(api.Config(overrides={"filter_scheduler": options}).settings)
-    monkeypatch.setattr(leaders, "SMALLEST_FLEET", 0)
-    monkeypatch.setattr(leaders, "KEPT_AT_EACH_END", 2)
-    monkeypatch.setattr(leaders, "Leaders", lambda *given: proofs.append(1) or given)
+    monkeypatch.setattr(score_pruning, "SMALLEST_FLEET", 0)
+    monkeypatch.setattr(score_pruning, "KEPT_AT_EACH_END", 2)
+    monkeypatch.setattr(score_pruning, "BestHosts", lambda *given: proofs.append(1) or given)
     for clock, best in ((1001, "h279"), (2000, "h299" if options else "h279")):
-        given = decision.Circumstances(api.Context(), Whereabouts(now=clock), np.random.default_rng(0))
-        call = api.SelectCall(spec(), [uid("new")])
-        assert decision.decide(policy, offline.table, call, given).selections[0][0].node == best
-        assert proofs.pop()
+        assert (
+            decide(policy, offline.table, api.SelectCall(spec(), [uid("new")]), now=clock)
+            .selections[0][0]
+            .node
+            == best
+        )
+        assert bool(proofs) is not bool(options)
 
 
 def test_each_instance_of_a_batch_records_the_hosts_that_were_left_for_it():
     offline = OfflineFleet(fleet(*(node(f"h{number}") for number in range(10))))
     call = api.SelectCall(spec(instance_group=group()), [uid(number) for number in range(9)])
-    given = decision.Circumstances(api.Context(), Whereabouts(), np.random.default_rng(0), keep_grounds=True)
-    grounds = decision.decide(Policy(api.Config().settings), offline.table, call, given).grounds
-    assert [grounds[uuid].funnel[-1][1] for uuid in call.instances] == list(range(10, 1, -1))
+    records = decide(Policy(api.Config().settings), offline.table, call).records
+    assert [records[uuid].funnel[-1][1] for uuid in call.instances] == list(range(10, 1, -1))

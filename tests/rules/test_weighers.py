@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from scheduler_daemon.engine import catalog
-from scheduler_daemon.engine.decision import Circumstances, decide
+from scheduler_daemon.engine.decision import DecisionInputs, decide
 from scheduler_daemon.model.context import Context
 from tests.rules.deciding import (
     call_of,
@@ -219,8 +219,8 @@ def test_stacking_is_off_unless_it_is_listed():
 def test_which_hosts_can_be_picked(options, expected):
     fleet = fleet_of(named(sized("MEMORY_MB", 2 * GB, 8 * GB, 8 * GB, 8 * GB, 4 * GB)))
     policy = policy_of(weighers=["RAMWeigher"], **options)
-    given = Circumstances(Context(), fleet.locate([], None), np.random.default_rng(0))
+    given = DecisionInputs(Context(), np.random.default_rng(0))
 
-    picked = {primaries_of(decide(policy, fleet.table, call_of(), given))[0] for _ in range(60)}
+    picked = {primaries_of(decide(policy, fleet.view(), call_of(), given))[0] for _ in range(60)}
 
     assert picked == expected

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from scheduler_daemon import api
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from tests.builders import EXAMPLES, group, instance, node, spec, uid
 from tests.harness.processes import command_path
 from tests.store.ledger import Ledger
@@ -224,7 +224,7 @@ class TestLoads:
             "aggregates": [{"name": "z", "hosts": names}],
             "hosts": [H1 | {"host": "h{n}", "count": len(names)}],
         }
-        evaluate, outcomes = Store.evaluate, set()
+        send, outcomes = Store.send, set()
         for allowed in range(7):
             deployment.configure(store={"key_prefix": uuid.uuid4().hex})
             if command == "retire":
@@ -235,10 +235,10 @@ class TestLoads:
                 scripts.append(script)
                 if len(scripts) > allowed:
                     raise KeyboardInterrupt
-                return evaluate(store, script, then)
+                return send(store, script, then)
 
             with monkeypatch.context() as patch:
-                patch.setattr(Store, "evaluate", interrupted)
+                patch.setattr(Store, "send", interrupted)
                 try:
                     load(data, status=130) if command == "load" else schedctl(
                         "host", "retire", *names, status=130
@@ -252,15 +252,15 @@ class TestLoads:
         assert outcomes == {(0, 0), (len(names), len(names))}
 
     def test_a_daemon_finishes_a_change_whose_command_was_killed(self, deployment, ledger, monkeypatch):
-        evaluate = Store.evaluate
+        send = Store.send
 
         def interrupted(store, script, then=None):
             if script.script == "continue_change":
                 raise KeyboardInterrupt
-            return evaluate(store, script, then)
+            return send(store, script, then)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Store, "evaluate", interrupted) or ledger.load(*(node(f"h{n}") for n in range(700)))
+            patch.setattr(Store, "send", interrupted) or ledger.load(*(node(f"h{n}") for n in range(700)))
         daemon = deployment.start_daemon()
         daemon.wait_until(lambda: ledger.store.redis.hlen(ledger.store.key("nodes")) == 700, "the rest")
 

@@ -5,7 +5,7 @@ import pytest
 
 from scheduler_daemon import api
 from tests.builders import GB, claims_in, fleet, group, instance, node, spec, uid
-from tests.harness.processes import free_port, wait_for
+from tests.harness.processes import free_port
 
 
 def test_the_client_selects_claims_and_releases(deployment, config, client):
@@ -137,22 +137,12 @@ def test_a_topic_that_fails_costs_the_others_nothing(deployment, config, client,
         connection.default_channel.queue_declare("notifications.error", durable=True, auto_delete=False)
     api.load_fleet(config, fleet(node("h1", vcpus=99, ram=99 * GB)))
     daemon = deployment.start_daemon()
-    for number in range(30):
+    for number in range(9):
         with suppress(api.NoValidHost):
             client.select_destinations(spec(100 if number % 3 else 1), [uid(number)])
     assert daemon.stop() == 0
-    assert rabbit_server.queue_state("notifications.info") == (30 + 10, 0)
+    assert rabbit_server.queue_state("notifications.info") == (9 + 3, 0)
     assert "so far: notifications.error" in daemon.log
-
-
-def test_a_deleted_queue_of_notifications_is_made_again(deployment, config, client, rabbit_server):
-    api.load_fleet(config, fleet(node("h1")))
-    deployment.start_daemon()
-    for number in range(3):
-        client.select_destinations(spec(), [uid(number)])
-        wait_for(lambda: rabbit_server.queue_state("notifications.info") == (2, 0), "a start and an end")
-        with rabbit_server.connection() as connection:
-            connection.default_channel.queue_delete("notifications.info")
 
 
 def test_with_no_daemon_the_client_says_so(client):

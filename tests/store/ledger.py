@@ -5,15 +5,38 @@ import uuid
 import numpy as np
 
 from scheduler_daemon import api
-from scheduler_daemon.engine.decision import Circumstances, decide
+from scheduler_daemon.engine.decision import DecisionInputs, decide
 from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.fit.request import mentioned_instances
-from scheduler_daemon.service.claimer import Claimer
+from scheduler_daemon.fleet.planning_view import PlanningView
+from scheduler_daemon.monitoring.tally import Tally
+from scheduler_daemon.service.scheduler import Scheduler
+from scheduler_daemon.service.shared_mirror import SharedMirror
 from scheduler_daemon.store import claims
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import FeedReader, Lookup
-from scheduler_daemon.store.mirror import Mirror
+from scheduler_daemon.store.mirror import StoreMirror
 from tests.builders import claims_in, fleet, uid
+
+
+class NoBroker:
+    patience = None
+
+    def prepare(self, *given):
+        pass
+
+    confirm = prepare
+
+
+class Worker(SharedMirror):
+    def __init__(self, ledger):
+        super().__init__(Store(ledger.config.settings), Tally())
+        self._ledger = ledger
+
+    def keep_up(self):
+        super().keep_up(self._ledger.policy)
+
+    def place(self, context, call, only_node=None):
+        return Scheduler(self, NoBroker()).schedule(self._ledger.policy, context, call, only_node=only_node)
 
 
 class Ledger:
@@ -26,7 +49,7 @@ class Ledger:
         self.agent = api.Reporter(self.config)
 
     def new_worker(self):
-        return Claimer(Store(self.config.settings), lambda: self.policy)
+        return Worker(self)
 
     def load(self, *nodes, aggregates=()):
         api.load_fleet(self.config, fleet(*nodes, aggregates=aggregates))
@@ -50,10 +73,10 @@ class Ledger:
     def plan(self, spec, *names):
         """A function that tries later to claim what a worker would choose now."""
         call, context = api.SelectCall(spec, [uid(name) for name in names]), api.Context()
-        reader = FeedReader(self.store, Mirror)
-        found = reader.catch_up(Lookup(mentioned_instances(call), spec.group_uuid))
-        given = Circumstances(context, found, np.random.default_rng(0))
-        plan = decide(self.policy, reader.copy.table, call, given).plan
+        reader = FeedReader(self.store, StoreMirror)
+        found = reader.catch_up(Lookup(call.mentioned_instances(), spec.group_uuid))
+        given = DecisionInputs(context, np.random.default_rng(0))
+        plan = decide(self.policy, PlanningView(reader.copy, found), call, given).plan
         assert plan
         return lambda: claims.claim(self.store, plan, claims.Claimant.of_select(call, context))
 

@@ -118,7 +118,8 @@ def test_affinity_is_broken_by_a_stray_member_and_not_by_a_moving_one(ledger):
 
 
 def test_an_aggregates_member_that_matches_no_host(ledger):
-    ledger.load(node("h1"), aggregates=[api.Aggregate(name="a", hosts=["H1"])])
+    ledger.load(aggregates=[api.Aggregate(name="a", hosts=["H1"])])
+    ledger.agent.report(node("h1"))
     assert findings(ledger) == [
         ("dangling", "a", "the aggregate lists H1, which matches no host; did you mean h1?")
     ]

@@ -10,9 +10,9 @@ from scheduler_daemon.fleet.fleet import COLUMNS, Fleet
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.store.feed import FeedReader
 from scheduler_daemon.store.hosts import set_flags
-from scheduler_daemon.store.mirror import Mirror
+from scheduler_daemon.store.mirror import StoreMirror
+from scheduler_daemon.store.queries import read_nodes, read_view
 from scheduler_daemon.store.snapshots import RawTables, read_snapshot, read_tables
-from scheduler_daemon.store.views import read_nodes, read_view
 from tests.builders import instance, node, spec
 
 
@@ -47,12 +47,12 @@ def change_something(ledger, rng):
 def test_a_mirror_that_follows_the_feed_equals_a_fresh_reading(ledger):
     rng = random.Random(1)
     ledger.load(node("first"))
-    reader = FeedReader(ledger.store, Mirror)
+    reader = FeedReader(ledger.store, StoreMirror)
     for step in range(400):
         change_something(ledger, rng)
         if step % 10 == 0:
             reader.catch_up()
-            assert columns(reader.copy.table) == columns(OfflineFleet(ledger.dump()).table)
+            assert columns(reader.copy) == columns(OfflineFleet(ledger.dump()).table)
     assert reader.reloads == 1
 
 
@@ -121,7 +121,7 @@ def looks_of_a_table(table):
     ids=["snapshot", "view", "nodes"],
 )
 def test_a_reading_shows_what_has_timed_out_whenever_a_worker_sweeps_it(ledger, look, monkeypatch):
-    evaluate, scan = ledger.store.evaluate, ledger.store.redis.hscan
+    send, scan = ledger.store.send, ledger.store.redis.hscan
     for moment in range(14):
         ledger.agent.report(node("h1"))
         set_flags(ledger.store, ["h1"], forced_down=False)
@@ -137,6 +137,6 @@ def test_a_reading_shows_what_has_timed_out_whenever_a_worker_sweeps_it(ledger, 
                 ledger.worker.keep_up()
             return reply
 
-        monkeypatch.setattr(ledger.store, "evaluate", partial(then_sweep, evaluate))
+        monkeypatch.setattr(ledger.store, "send", partial(then_sweep, send))
         monkeypatch.setattr(ledger.store.redis, "hscan", partial(then_sweep, scan))
         assert look(ledger.store) == (False, 0), moment

@@ -7,10 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from scheduler_daemon import api
+from scheduler_daemon.analysis.capacity import room_for
 from scheduler_daemon.api import CellUse, DeviceUse, Inventory, NumaCell, PciPool, Provider
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.formats.fleet_file import fleet_file_data
-from scheduler_daemon.planning.capacity import room_for
 from scheduler_daemon.store.audit import Audit
 from scheduler_daemon.store.claims import ClaimRefused
 from tests.builders import GB, node, spec, uid
@@ -74,7 +74,7 @@ REQUESTS = {
 def test_exactly_as_many_fit_as_capacity_says_in_turn_or_at_once(parts, case):
     request, fits = REQUESTS[case]
     offline = OfflineFleet(parts.dump())
-    assert room_for(parts.policy, offline.table, request, offline.locate([], None)).fits == fits
+    assert room_for(parts.policy, offline.view(None), request).fits == fits
     with pytest.raises(api.NoValidHost):
         parts.place(request, *range(fits + 1))
     parts.place(request, *range(fits))

@@ -13,7 +13,8 @@ from scheduler_daemon.api import (
     Reporter,
     SchedulerUnavailable,
 )
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.agent_calls import ReportReply
+from scheduler_daemon.store.client import Store
 from tests.builders import group, instance, node, spec, uid
 from tests.harness.processes import wait_for
 
@@ -85,7 +86,7 @@ def test_a_report_that_arrives_late_is_ignored(ledger, monkeypatch):
     old_report = sent[-1]
     ledger.agent.report(node("h2", instance("a", group="g")))
     ledger.agent.report(node("h1"))
-    assert ledger.store.run("report", **old_report)[1] == b"late"
+    assert ledger.store.run("report", ReportReply, **old_report).answer == "late"
     assert ledger.place(spec(instance_group=group()), "b") == ["h1"]
 
 

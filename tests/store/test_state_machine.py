@@ -16,12 +16,12 @@ from hypothesis.stateful import (
 )
 
 from scheduler_daemon import api
-from scheduler_daemon.engine.decision import Circumstances, decide
-from scheduler_daemon.fit.request import mentioned_instances
+from scheduler_daemon.engine.decision import DecisionInputs, decide
+from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.model.ledger import Plan
 from scheduler_daemon.store import claims
 from scheduler_daemon.store.feed import FeedReader, Lookup
-from scheduler_daemon.store.mirror import Mirror
+from scheduler_daemon.store.mirror import StoreMirror
 from tests.builders import GB, group, instance, node, spec, uid
 from tests.store.ledger import Ledger
 from tests.store.ledger_model import Group, Holding, LedgerModel, Request, Size
@@ -76,7 +76,7 @@ class LedgerMachine(RuleBasedStateMachine):
         super().__init__()
         self.ledger = Ledger(url, DEFAULT={"service_down_time": 3600}, scheduler={"request_deadline": 1})
         self.workers = [self.ledger.worker, self.ledger.new_worker()]
-        self.planner = FeedReader(self.ledger.store, Mirror)
+        self.planner = FeedReader(self.ledger.store, StoreMirror)
         self.model = LedgerModel(HOSTS, CAPACITY)
         self.asked, self.plans = [], []
 
@@ -146,9 +146,9 @@ class LedgerMachine(RuleBasedStateMachine):
             return
         call = api.SelectCall(spec_of(request), [uid(name) for name in request.instances])
         context = api.Context(request_id=request.request_id)
-        found = self.planner.catch_up(Lookup(mentioned_instances(call), call.spec.group_uuid))
-        given = Circumstances(context, found, np.random.default_rng(0))
-        if plan := decide(self.ledger.policy, self.planner.copy.table, call, given).plan:
+        found = self.planner.catch_up(Lookup(call.mentioned_instances(), call.spec.group_uuid))
+        given = DecisionInputs(context, np.random.default_rng(0))
+        if plan := decide(self.ledger.policy, PlanningView(self.planner.copy, found), call, given).plan:
             self.asked.append(request)
             self.plans.append(Planned(request, plan, claims.Claimant.of_select(call, context)))
 

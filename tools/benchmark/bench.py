@@ -47,7 +47,7 @@ class Bench:
         cleanup.callback(self.rabbit.stop)
         self._numbers, self._random = itertools.count(), random.Random(1)
         self._formats = {"notification_format": options.notifications}
-        self.floors = {kind: self._floor(kind, cleanup) for kind in ("stock", "batched")}
+        self.floors = {"stock": self._floor("stock", cleanup)}
 
     def _vhost(self):
         name = f"side{next(self._numbers)}"
@@ -60,7 +60,7 @@ class Bench:
         sections = {"DEFAULT": {"transport_url": self.rabbit.url + vhost}, "notifications": self._formats}
         path = write_config(self._folder / f"{vhost}.conf", sections)
         for _ in range(self.options.workers):
-            self.start_module(cleanup, "floor", path, kind)
+            self.start_module(cleanup, "floor", path)
         return Side(cleanup.enter_context(api.SchedulerClient(api.Config([path]))), vhost)
 
     def start_module(self, cleanup, name, *arguments):

@@ -3,15 +3,18 @@
 import random
 import statistics
 import time
+from collections import Counter
 
 import numpy as np
 from msgspec.structs import replace
 
 from scheduler_daemon import api
-from scheduler_daemon.engine.decision import Circumstances, decide
+from scheduler_daemon.engine.decision import DecisionInputs, decide
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.offline import OfflineFleet
-from scheduler_daemon.model.ledger import Claim, Whereabouts
+from scheduler_daemon.fleet.planning_view import PlanningView
+from scheduler_daemon.model.layout import holdings
+from scheduler_daemon.model.ledger import InstanceLocations, NodeState
 from tests.builders import ROOT
 from tools.benchmark import workload
 from tools.benchmark.report import row
@@ -19,10 +22,10 @@ from tools.benchmark.report import row
 _TURNS, _DECISIONS = 9, 100
 
 
-class _Decider:
+class Decider:
     def __init__(self, fleet):
-        self._table, self._random = OfflineFleet(fleet).table, random.Random(1)
-        self._given = Circumstances(api.Context(), Whereabouts(), np.random.default_rng(1))
+        self.table, self._random = OfflineFleet(fleet).table, random.Random(1)
+        self._given = DecisionInputs(api.Context(), np.random.default_rng(1))
 
     def milliseconds(self, policy, change, count=_DECISIONS):
         """The median. Each claim stays, so that the next decision finds a changed host."""
@@ -30,10 +33,18 @@ class _Decider:
         for _ in range(count):
             spec, uuid = workload.request(self._random)
             call = api.SelectCall(change(spec), [uuid])
-            started = time.perf_counter()
-            (place,) = decide(policy, self._table, call, self._given).plan.placements
+            started, view = time.perf_counter(), PlanningView(self.table, InstanceLocations())
+            (place,) = decide(policy, view, call, self._given).plan.placements
             times.append(1000 * (time.perf_counter() - started))
-            self._table.move_claim(uuid, Claim(place.node, place.instance, parts=place.parts))
+            record = self.table.records[self.table.row_of[place.node]]
+            pending = (
+                Counter(record.pending)
+                + Counter(record.parts)
+                + Counter(holdings(place.instance.resources, place.parts))
+            )
+            self.table.put_state(
+                place.node, NodeState(reported=record.reported, pending=pending, claims=record.claims + 1)
+            )
         return statistics.median(times)
 
 
@@ -56,7 +67,7 @@ def measure(hosts):
         ("dense.conf", workload.fleet(hosts), dense, _plain),
         ("A pinned two-cell request", workload.numa_fleet(hosts), spread, _pinned),
     ):
-        decider = _Decider(fleet)
+        decider = Decider(fleet)
         first = decider.milliseconds(policy, change, 1)
         turns = [
             (decider.milliseconds(spread, _plain), decider.milliseconds(policy, change))

@@ -1,13 +1,14 @@
 """The floor: a stock oslo.messaging server that returns a fixed reply and sends the daemon's notifications.
 
-usage: python -m tools.benchmark.floor CONFIG_FILE stock|batched
+usage: python -m tools.benchmark.floor CONFIG_FILE
 
-`stock` sends them as Nova does, inside the call. `batched` borrows the daemon's own sender.
+It sends them as Nova does, inside the call.
 """
 
 import random
 import signal
 import sys
+from types import SimpleNamespace
 
 import oslo_messaging
 
@@ -30,38 +31,29 @@ class FixedReply:
         selections = [[selection] * config.settings.scheduler.max_attempts]
         self._reply = reply_data(selections, as_objects=True)
         self._context, (spec, _) = api.Context(), workload.request(rng)
-        publishers = notifications.publishers(config, transport.notification_transport(config))
-        self._events = [
-            notifications.Event("start", self._context, spec),
-            notifications.Event("end", self._context, spec, selections=selections),
-        ]
-        self._messages = [
-            (notifier, f"scheduler.select_destinations.{event.phase}", payload_of(event))
-            for event in self._events
-            for notifier, payload_of in publishers
-        ]
+        self._messages = []
+        notifiers = notifications.Notifiers(config, transport.notification_transport(config))
+        # The payloads are made once, so that the floor pays only for sending them.
+        recorders = SimpleNamespace(
+            **{name: each and self._recorder(each) for name, each in vars(notifiers).items()}
+        )
+        events = notifications.RequestEvents(recorders, self._context, spec)
+        events.start({})
+        events.end(selections, 1.0)
+
+    def _recorder(self, notifier):
+        return SimpleNamespace(info=lambda *message: self._messages.append((notifier, message)))
 
     def select_destinations(self, context, **args):
-        for notifier, event_type, payload in self._messages:
-            notifier.info(self._context, event_type, payload)
+        for notifier, message in self._messages:
+            notifier.info(*message)
         return self._reply
 
 
-class BatchedReply(FixedReply):
-    def __init__(self, config):
-        super().__init__(config)
-        self._sender = notifications.Notifications(config)
-
-    def select_destinations(self, context, **args):
-        for event in self._events:
-            self._sender.send(event)
-        return self._reply
-
-
-def main(config_file, kind):
+def main(config_file):
     config = api.Config([config_file])
     target = oslo_messaging.Target(topic=transport.TOPIC, server="floor")
-    endpoint = {"stock": FixedReply, "batched": BatchedReply}[kind](config)
+    endpoint = FixedReply(config)
     server = oslo_messaging.get_rpc_server(transport.rpc_transport(config), target, [endpoint])
     server.start()
     print("Ready:", flush=True)

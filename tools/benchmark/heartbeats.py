@@ -8,7 +8,9 @@ from contextlib import ExitStack, closing
 
 import hiredis
 
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.agent_calls import Message, fast_heartbeat_command
+from scheduler_daemon.store.client import Store
+from scheduler_daemon.store.feed import check_format
 from tools.benchmark.bench import cpu_seconds
 from tools.benchmark.report import row, spread
 
@@ -35,7 +37,7 @@ class Sender(ExitStack):
             while (early := due - time.perf_counter()) > 0:
                 if nap:
                     time.sleep(max(early, nap))
-            link.sendall(hiredis.pack_command(self._store.pulse_command([beat]).words))
+            link.sendall(hiredis.pack_command(fast_heartbeat_command(self._store, [beat]).words))
             unanswered.add(link)
         return refused + sum(link.recv(100) != b":1\r\n" for link in unanswered)
 
@@ -52,10 +54,10 @@ def measure(cloud, hosts):
     """The fleet's own agents must have been stopped."""
     rate, shares, paces = hosts / cloud.config.settings.general.report_interval, [], []
     with closing(Store(cloud.config.settings)) as store, Sender(store) as sender:
-        store.run_and_remember("catch_up", read_only=True)
+        check_format(store)
         agents = ((name, json.loads(packed)) for name, packed in store.scan("agents").items())
         beats = itertools.cycle(
-            [(name, each["number"], each["digest"]) for name, each in agents if "digest" in each]
+            [Message(name, each["number"], 0, each["digest"]) for name, each in agents if "digest" in each]
         )
         for _ in range(_TURNS):
             before, started = cpu_seconds(cloud.processes["Redis"]), time.perf_counter()

@@ -20,7 +20,7 @@ _NAP_SECONDS = 0.002
 
 
 def beat(reporter, rate):
-    tenures = itertools.cycle(list(reporter._tenures.items()))
+    tenures = itertools.cycle(list(reporter._registrations.items()))
     with heartbeats.Sender(reporter._store) as sender:
         sender.send(((name, each.number, each.digest) for name, each in tenures), rate, _NAP_SECONDS)
 

@@ -10,14 +10,17 @@ local function delete_aggregate(uuid)
   return name
 end
 
--- An item without `packed` is deleted.
 local function write_aggregates(items)
   local changed = false
   for _, item in ipairs(items) do
-    if not item.packed or redis.call('HGET', key('aggregates'), item.uuid) ~= item.packed then
-      changed = delete_aggregate(redis.call('HGET', key('aggregate_uuids'), item.name) or '') or changed
-      changed = delete_aggregate(item.uuid) or changed
-      if item.packed then
+    if item.delete or redis.call('HGET', key('aggregates'), item.uuid) ~= item.packed then
+      local namesake = redis.call('HGET', key('aggregate_uuids'), item.name)
+      if namesake and namesake ~= item.uuid then changed = delete_aggregate(namesake) or changed end
+      if item.delete then
+        changed = delete_aggregate(item.uuid) or changed
+      else
+        local old_name = redis.call('HGET', key('aggregate_names'), item.uuid)
+        if old_name then redis.call('HDEL', key('aggregate_uuids'), old_name) end
         put('aggregates', item.uuid, item.packed)
         redis.call('HSET', key('aggregate_names'), item.uuid, item.name)
         redis.call('HSET', key('aggregate_uuids'), item.name, item.uuid)

@@ -23,6 +23,9 @@ if not call.read_only then
     -- A full Redis refuses heartbeats too, so there silence proves nothing. Only a script's first write can tell.
     is_full = type(redis.pcall('HSET', key('meta'), 'swept', now)) == 'table'
   end
+  if is_full then -- the feed is the one thing that can be given back
+    redis.pcall('XTRIM', key('feed'), 'MAXLEN', math.ceil(redis.call('XLEN', key('feed')) / 2))
+  end
   if #silent > 0 and not is_full and meta.swept then
     if now - meta_number('swept') > call.down_time / 2 then
       -- No worker was heard either, so it may be Redis that was away, and these nodes may be well.
@@ -67,13 +70,13 @@ if call.seen_token ~= (meta.token or '') then
     if head and #head == 0 and not call.read_only then
       close_entry() -- the feed was emptied, and a reader needs an entry to hold on to
     end
-    return {identity(), expired, 'reload', meta.head or '', meta.token or ''}
+    return {identity(), expired, 'reload', {meta.head or '', meta.token or ''}}
   end
   more = more or #entries == FEED_PAGE
   table.remove(entries, 1)
 end
-if more then
-  return {identity(), expired, 'more', entries}
+if more or (meta.changing and not is_full) then
+  return {identity(), expired, more and 'more' or 'changing', entries}
 end
 
 local members = call.group and redis.call('HKEYS', key_for('group', call.group)) or {}

@@ -41,6 +41,7 @@ end
 
 local function apply_batch(batch)
   write_aggregates(batch.aggregates or NONE)
+  if batch.aggregates_follow then set_meta('changing', 1) else redis.call('HDEL', key('meta'), 'changing') end
   for _, retired in ipairs(batch.retire or NONE) do
     remove_node(retired.node)
     next_agent_number(retired.node) -- which stops its agent

@@ -71,18 +71,25 @@ local function hosts_of(uuid)
   return hosts
 end
 
+local group, listed_hosts = plan.group, {}
 local members_on, member_count, occupied = {}, {}, 0
+local members_in, domain_count, has_unknown_domain = {}, {}, false
+
+local function add_once(sets, counts, name, uuid)
+  sets[name] = sets[name] or {}
+  if sets[name][uuid] then return false end
+  sets[name][uuid], counts[name] = true, (counts[name] or 0) + 1
+  return true
+end
 
 local function add_member(uuid, host)
-  members_on[host] = members_on[host] or {}
-  if not members_on[host][uuid] then
-    members_on[host][uuid] = true
-    member_count[host] = (member_count[host] or 0) + 1
-    occupied = occupied + 1
+  if add_once(members_on, member_count, host, uuid) then occupied = occupied + 1 end
+  if group.most_in_domain then
+    has_unknown_domain = has_unknown_domain or not group.domains[host]
+    for _, domain in ipairs(group.domains[host] or NONE) do add_once(members_in, domain_count, domain, uuid) end
   end
 end
 
-local group, listed_hosts = plan.group, {}
 if group then
   for _, members in ipairs({group.members or {}, group.uuid and redis.call('HKEYS', key_for('group', group.uuid)) or {}}) do
     for _, uuid in ipairs(members) do
@@ -108,23 +115,14 @@ end
 
 -- The plan names the domains of the hosts that it knew of. A member anywhere else may be in any domain.
 local function domains_allow(host, own_hosts)
-  local own, members_in = {}, {}
+  local own = {}
   for own_host in pairs(own_hosts) do
-    for _, domain in ipairs(group.domains[own_host] or {}) do own[domain] = true end
-  end
-  for other, members in pairs(members_on) do
-    if not group.domains[other] then return false end
-    for _, domain in ipairs(group.domains[other]) do
-      members_in[domain] = members_in[domain] or {}
-      for member in pairs(members) do members_in[domain][member] = true end
-    end
+    for _, domain in ipairs(group.domains[own_host] or NONE) do own[domain] = true end
   end
   for _, domain in ipairs(group.domains[host]) do
-    local count = 0
-    for _ in pairs(members_in[domain] or {}) do count = count + 1 end
-    if count >= group.most_in_domain and not own[domain] then return false end
+    if (domain_count[domain] or 0) >= group.most_in_domain and not own[domain] then return false end
   end
-  return true
+  return not has_unknown_domain
 end
 
 local claims, own_request = {}, call.request and {call.request}
@@ -139,6 +137,7 @@ for index, placement in ipairs(new_placements) do
   end
   local claim = {node = node, instance = placement.instance, digest = call.digest, requests = own_request}
   claim.parts, claim.mappings, claim.adds = placement.parts, placement.mappings, placement.adds
+  claim.image = call.image
   local extra = beyond_report(claim)
   for pool, limit in pairs(placement.limits or {}) do
     local amount = extra[pool] or 0
@@ -160,6 +159,9 @@ end
 
 -- Every check has passed. A full Redis refuses only a script's first write, and only one that can add data.
 lease({uuids[1]})
+if call.image and #claims > 0 and redis.call('HINCRBY', key('image_claims'), call.image, #claims) == #claims then
+  put('images', call.image, call.image_properties)
+end
 for _, claim in ipairs(claims) do
   local old = held[claim.instance.uuid]
   if old then erase_claim(old, old.digest ~= call.digest and '' or nil) end

@@ -2,7 +2,8 @@
 -- Redis keeps the writes of a script that fails midway, so each script checks everything before it writes.
 
 local FORMAT = 1
-local ENTRY_BYTES = 4096 -- a feed entry closes at this size, so that the feed's length bounds its memory
+local ENTRY_BYTES = 4096 -- a feed entry closes at this size
+local TYPICAL_BYTES = 1024 -- of an entry
 
 local NONE = {} -- only to be read
 
@@ -57,12 +58,20 @@ end
 
 local changes, change_bytes, entries_written = {}, 0, 0
 
+-- The feed fills a segment of `feed_length` typical entries, then drops all that came before it.
+-- So it holds at most two segments' bytes, however large its entries are.
 local function close_entry()
   entries_written = entries_written + 1
-  local token = call.token .. '.' .. entries_written
-  local id = redis.call('XADD', key('feed'), 'MAXLEN', '~', call.feed_length, '*', 'token', token, unpack(changes))
-  redis.call('HSET', key('meta'), 'head', id, 'token', token)
-  meta.head, meta.token = id, token
+  local token, most = call.token .. '.' .. entries_written, tonumber(call.feed_length)
+  local bytes, entries = meta_number('segment_bytes') + change_bytes, meta_number('segment_entries') + 1
+  local exactness = '~'
+  if bytes > most * TYPICAL_BYTES then
+    exactness, most, bytes, entries = '=', math.min(most, entries + 1), 0, 0
+  end
+  local length = string.format('%.0f', most)
+  local id = redis.call('XADD', key('feed'), 'MAXLEN', exactness, length, '*', 'token', token, unpack(changes))
+  redis.call('HSET', key('meta'), 'head', id, 'token', token, 'segment_bytes', bytes, 'segment_entries', entries)
+  meta.head, meta.token, meta.segment_bytes, meta.segment_entries = id, token, bytes, entries
   changes, change_bytes = {}, 0
 end
 

@@ -5,5 +5,7 @@ if packed then
   note_operator_write()
   apply_batch(cjson.decode(packed))
   redis.call('LPOP', key('unfinished'))
+else
+  redis.call('HDEL', key('meta'), 'changing') -- release 1 finishes a change without this
 end
 return redis.call('LLEN', key('unfinished'))

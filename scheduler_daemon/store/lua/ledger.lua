@@ -228,6 +228,10 @@ local function erase_claim(claim, outcome)
   redis.call('ZREM', key('leases'), uuid)
   redis.call('SREM', key_for('claimed', claim.node), uuid)
   count_member(claim.instance, -1)
+  if claim.image and redis.call('HINCRBY', key('image_claims'), claim.image, -1) <= 0 then
+    redis.call('HDEL', key('image_claims'), claim.image)
+    put('images', claim.image, nil)
+  end
   for _, request in ipairs(outcome and claim.requests or NONE) do
     redis.call('HSET', key_for('settled', request), uuid, outcome)
     redis.call('EXPIRE', key_for('settled', request), SETTLED_SECONDS)

@@ -1,4 +1,4 @@
--- One node's full report, or without `report` its removal.
+-- One node's full report, or with `remove` its removal.
 -- The answer to a report has the instances as they were stored, if guesses were added to them.
 
 local objection = out_of_order(call)
@@ -6,7 +6,7 @@ if objection then
   return {identity(), objection}
 end
 local instances
-if not call.report then
+if call.remove then
   local state = state_of(call.node)
   note_message(call, nil)
   remove_node(call.node)

@@ -5,24 +5,22 @@ if call.acquire and not holder then
   holder = call.leader
 end
 if holder ~= call.leader then
-  return false
+  return {}
 end
 -- A count that has gone back shows that Redis lost writes, though it kept the lease.
 if call.resign or meta_number('sync_writes') < call.writes then
   redis.call('DEL', key('sync_leader'))
-  return false
+  return {}
 end
 
-local answer = {}
+local requests, down = {}, {}
 if call.lease then
   redis.call('SET', key('sync_leader'), call.leader, 'PX', call.lease)
 end
 if call.heard then
-  -- A prompt stays until the next call shows that it arrived.
+  -- A request to refresh stays until the next call shows that it arrived.
   redis.call('ZREMRANGEBYSCORE', key('prompts'), '-inf', string.format('(%.0f', call.heard))
-  local prompts = redis.call('ZRANGEBYSCORE', key('prompts'), '-inf', string.format('(%.0f', now))
-  local version = redis.call('HGET', key('versions'), 'aggregates') or ''
-  answer = {now, meta_number('sync_wanted'), version, prompts}
+  requests = redis.call('ZRANGEBYSCORE', key('prompts'), '-inf', string.format('(%.0f', now))
 end
 
 for _, node in ipairs(call.remove or {}) do
@@ -43,16 +41,17 @@ for _, node in ipairs(call.beats or {}) do
   if redis.call('ZSCORE', key('beats'), node) then
     redis.call('ZADD', key('beats'), now, node)
   else
-    answer[#answer + 1] = node
+    down[#down + 1] = node
   end
 end
 
 if call.done then
   set_meta('sync_done', call.done)
 end
-if call.vouch then
+if call.resume then
   end_loss(math.max(now, meta_number('revision')))
   redis.call('HDEL', key('meta'), 'refilling')
 end
 finish()
-return {meta_number('sync_writes'), answer}
+local version = redis.call('HGET', key('versions'), 'aggregates') or ''
+return {meta_number('sync_writes'), now, meta_number('sync_wanted'), version, requests, down}

@@ -1,4 +1,4 @@
--- The live workers. With `name`, that one says that it is alive, or without `packed` that it has stopped.
+-- The live workers. With `name`, that one says that it is alive, or with `stopped` that it has stopped.
 
 local SILENT_MILLISECONDS = 10000
 
@@ -7,7 +7,7 @@ if call.name then
     redis.call('HDEL', key('workers'), name)
     redis.call('ZREM', key('worker_beats'), name)
   end
-  if call.packed then
+  if not call.stopped then
     redis.call('HSET', key('workers'), call.name, call.packed)
     redis.call('ZADD', key('worker_beats'), now, call.name)
   else

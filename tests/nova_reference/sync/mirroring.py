@@ -1,12 +1,13 @@
 """A sync in this process, and the store that it fills."""
 
 import threading
+import time
 
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.openstack.sync import Sync
-from scheduler_daemon.store.connection import Store
+from scheduler_daemon.store.client import Store
+from scheduler_daemon.store.refresh_requests import await_refresh, request_refresh
 from scheduler_daemon.store.snapshots import read_snapshot
-from tests.harness.processes import wait_for
 
 
 class Mirroring:
@@ -36,12 +37,11 @@ class Mirroring:
             thread.join()
 
     def prompt(self, *subjects):
-        self.store.run("prompt", subjects=subjects)
+        request_refresh(self.store, subjects)
 
     def refresh(self):
         """As a worker does before it answers NoValidHost."""
-        asked, _, _ = self.store.run("prompt", refresh=True)[:3]
-        wait_for(lambda: self.store.run("prompt")[2] >= asked, "a pass")
+        await_refresh(self.store, time.monotonic() + 60)
 
     @property
     def snapshot(self):

@@ -79,7 +79,7 @@ def test_the_store_recovers_unaided_from_a_loss(cloud, mirror):
     server = cloud.boot("a")
     mirror.start()
     before, redis = mirror.snapshot, mirror.store.redis
-    assert mirror.store.run_and_remember("catch_up", seen_token="")[1] == b"reload"
+    mirror.store.remember(mirror.store.send(mirror.store.command("catch_up", seen_token=""))[0])
     redis.delete(*redis.keys(mirror.store.key("*")))
     mirror.refresh()  # this client knew the old store, so it would mark the new one as lost
     assert (mirror.snapshot, mirror.held("a")) == (before, {server: SMALL})

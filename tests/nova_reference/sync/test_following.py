@@ -11,6 +11,7 @@ from scheduler_daemon.openstack import cell_sync, sync
 from scheduler_daemon.openstack.cell_tables import utc_now
 from scheduler_daemon.store.aggregates import put_novas_aggregates
 from scheduler_daemon.store.changes import PendingClaim, make_change
+from scheduler_daemon.store.refresh_requests import request_refresh
 from tests.harness.processes import wait_for
 from tests.nova_reference.sync.recorded_cloud import SMALL, cell_uuid, provider_uuid
 
@@ -80,7 +81,7 @@ def test_a_report_ends_a_written_claim_though_nothing_changed(cloud, mirror):
     claims = [PendingClaim(Claim("a.node", Instance(uuid, SMALL)), {}) for uuid in (written, unwritten)]
     make_change(mirror.store, lambda change, _: change.batches[0].claims.extend(claims))
     assert len(mirror.entries["a"].pending) == 2
-    mirror.store.run("prompt", written=[{"uuid": written, "node": "a.node"}], subjects=["node:a.node"])
+    request_refresh(mirror.store, ["node:a.node"], {written: "a.node"})
     wait_for(lambda: [each.uuid for each in mirror.entries["a"].pending] == [unwritten])
 
 

@@ -1,0 +1,147 @@
+"""How many more instances of one request fit, found by asking the real rules."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from scheduler_daemon.engine.chain import rank_hosts
+from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.engine.ranking import Ranking
+from scheduler_daemon.engine.shortlist import Funnel, Shortlist
+from scheduler_daemon.filters.resources import CapacityFilter
+from scheduler_daemon.fleet.column_cache import Column, Mask, Rows
+from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.planning_view import PlanningView
+from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.errors import InvalidRequest
+from scheduler_daemon.model.request import RequestSpec
+from scheduler_daemon.rules.request import Request, assigner_for, with_view
+from scheduler_daemon.rules.rule import Guarantee
+
+MOST_ONE_BY_ONE = 1_000_000
+
+Progress = Callable[[int], object]  # it is told how many more instances have been placed
+
+
+@dataclass(frozen=True)
+class Room:
+    """For each row of the table, once no more instances fit."""
+
+    resources: dict[str, int]  # of one instance
+    counts: Column
+    eligible: Mask  # in service, and of the kind that the request needs
+    stopped_by: dict[str, Mask]  # by resource class, or else by rule
+    free: dict[str, Column]
+    stranded: dict[str, Column]  # what is free even then
+
+    @property
+    def fits(self) -> int:
+        return int(self.counts.sum())
+
+    def limits(self, among: Mask | Rows) -> dict[str, int]:
+        """How many of these hosts each resource or rule stops, the commonest first."""
+        counts = Counter({name: int(np.count_nonzero(mask[among])) for name, mask in self.stopped_by.items()})
+        return dict((+counts).most_common())
+
+
+def room_for(policy: Policy, view: PlanningView, spec: RequestSpec, progress: Progress | None = None) -> Room:
+    """Fill the view as if the request came again and again, for new instances."""
+    if spec.is_rebuild:
+        raise InvalidRequest("Invalid request: a rebuild takes no room")
+    return _Counter(policy, view, spec).count(progress)
+
+
+class _Counter:
+    def __init__(self, policy: Policy, view: PlanningView, spec: RequestSpec) -> None:
+        self._policy, self._view, self._spec, self._demand = policy, view, spec, policy.demands.of(spec)
+        context = Context(project_id=spec.project_id, user_id=spec.user_id)
+        self._request = Request(spec, self._demand, context, view, policy.settings)
+        self._request.instance_uuid = "one more"
+        self._random, group = np.random.default_rng(0), spec.instance_group
+        is_hard = group and not group.policy.startswith("soft-") and policy.holds_group_policy(spec)
+        self._hard_group = group if is_hard else None
+
+    def count(self, progress: Progress | None) -> Room:
+        free, needed = self._free(self._view), Guarantee.PER_HOST | Guarantee.MONOTONIC
+        filtering = (rule for rule in self._policy.rules if rule not in self._policy.weighers)
+        if not self._hard_group and all(needed in rule.guarantees(self._request) for rule in filtering):
+            counts = self._all_at_once()
+            full = self._view.assume_many(self._demand.resources, counts)
+        else:
+            counts, full = self._one_by_one(progress), self._view
+        eligible, stopped_by = self._obstacles(with_view(self._request, full))
+        return Room(dict(self._demand.total), counts, eligible, stopped_by, free, self._free(full))
+
+    def _pass(self, request: Request, *, weigh: bool = False) -> tuple[Funnel, Shortlist]:
+        funnel = Funnel(np.ones(len(self._view), bool))
+        return funnel, rank_hosts(self._policy, request, funnel, self._random, weigh=weigh)
+
+    def _free(self, view: PlanningView) -> dict[str, Column]:
+        fleet = Fleet(view, self._policy.ratio_keys)
+        return {
+            name: np.maximum(fleet.pool(name).free, 0)
+            for name in ("VCPU", "MEMORY_MB", *self._demand.resources)
+        }
+
+    def _all_at_once(self) -> Column:
+        """Bisect every host's count together."""
+        low, free = self._pass(self._request)[0].left.astype(np.int64), self._free(self._view)
+        if not low.any():
+            return low
+        high = low * np.min([free[name] // asked for name, asked in self._demand.resources.items()], axis=0)
+        trial = high  # most often only capacity stops a host
+        while (unsettled := low < high).any():
+            loaded = self._view.assume_many(self._demand.resources, np.maximum(trial - 1, 0))
+            takes = self._pass(with_view(self._request, loaded))[0].left
+            low, high = np.where(unsettled & takes, trial, low), np.where(unsettled & ~takes, trial - 1, high)
+            trial = (low + high + 1) // 2
+        return low
+
+    def _one_by_one(self, progress: Progress | None) -> Column:
+        """Assume whole claims, which plugins and group rules can see. A round puts one on each host that it can."""
+        counts, placed = np.zeros(len(self._view), np.int64), 0
+        template = self._spec.instance("", self._demand.total)
+        while rows := self._next_rows():
+            if placed + len(rows) > MOST_ONE_BY_ONE:
+                raise InvalidRequest(
+                    f"Over {MOST_ONE_BY_ONE} fit, the limit where they are counted one by one"
+                )
+            assigner = assigner_for(Fleet(self._view, self._policy.ratio_keys), self._request)
+            for row in rows:
+                # It may find no place, if the others of this round have emptied a shared pool.
+                if claim := assigner.placement(
+                    row, replace(template, uuid=f"00000000-0000-4000-8000-{placed:012}")
+                ):
+                    placed, counts[row] = placed + 1, counts[row] + 1
+                    self._view.assume(claim.as_claim())
+            if progress:
+                progress(len(rows))
+        return counts
+
+    def _next_rows(self) -> list[int]:
+        group = self._hard_group
+        if group and (group.policy == "affinity" or group.rules.spread_by):
+            hosts = self._pass(self._request, weigh=True)[1]  # the first host decides where the others may go
+            return Ranking(hosts.rows, hosts.totals(), self._view.name_order).best(1)
+        rows = self._pass(self._request)[1].rows.tolist()
+        return list({self._view.records[row].host: row for row in rows}.values()) if group else rows
+
+    def _obstacles(self, request: Request) -> tuple[Mask, dict[str, Mask]]:
+        steps = self._pass(request)[0].steps
+        eligible, stopped_by = np.ones(len(self._view), bool), {}
+        for step in steps.values():
+            if step.passes is not None and step.rule.run_filter_once_per_request:
+                eligible &= step.passes
+        for name, step in steps.items():
+            if (rejected := step.rejected) is None or step.rule.run_filter_once_per_request:
+                continue
+            if isinstance(step.rule, CapacityFilter):
+                for resource_class in self._demand.resources:
+                    short = ~step.rule.fits(step.fleet, request, resource_class)
+                    stopped_by[resource_class] = rejected & eligible & short
+            else:
+                stopped_by[name] = rejected & eligible
+        return eligible, stopped_by

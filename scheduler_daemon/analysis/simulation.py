@@ -1,0 +1,137 @@
+"""Replaying a trace through the engine."""
+
+import heapq
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+from scheduler_daemon.analysis.capacity import Progress
+from scheduler_daemon.engine.decision import DecisionInputs, decide
+from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.fleet.fleet import Fleet, in_service
+from scheduler_daemon.fleet.offline import OfflineFleet
+from scheduler_daemon.fleet.planning_view import PlanningView
+from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.ledger import InstanceLocations
+from scheduler_daemon.model.request import Flavor, RequestSpec, SelectCall
+from scheduler_daemon.model.snapshot import FleetSnapshot
+from scheduler_daemon.model.trace import Lifetime, Size
+
+CLASSES = ("VCPU", "MEMORY_MB")
+_MOMENTS = 400
+
+
+@dataclass(frozen=True)
+class Moment:
+    time: float
+    use: dict[str, float]  # as shares of the capacity in service
+    stranded: dict[str, float]
+    rejected_vcpus: int
+
+
+@dataclass
+class Outcome:
+    requests: Counter[Size]
+    rejected: Counter[Size] = field(default_factory=Counter)
+    peak_use: dict[str, float] = field(default_factory=lambda: dict.fromkeys(CLASSES, 0.0))
+    first_refusal: str | None = None
+    timeline: list[Moment] = field(default_factory=list)
+
+    @property
+    def rejected_vcpus(self) -> int:
+        return sum(size.vcpus * count for size, count in self.rejected.items())
+
+    @property
+    def stranded(self) -> dict[str, float]:
+        """At the fullest of the sampled moments."""
+        return max(self.timeline, key=lambda moment: max(moment.use.values())).stranded
+
+
+def simulate(
+    policy: Policy,
+    fleet: FleetSnapshot,
+    trace: Sequence[Lifetime],
+    seed: int,
+    progress: Progress,
+) -> Outcome:
+    """A rejected request does not come back. Builds take no time, and the fleet's own instances never end."""
+    return _Replay(policy, fleet, trace, seed).run(progress)
+
+
+@cache
+def _spec(size: Size) -> RequestSpec:
+    name = f"{size.vcpus}-{size.memory_mb}-{size.disk_gb}"
+    return RequestSpec(
+        flavor=Flavor(name=name, vcpus=size.vcpus, memory_mb=size.memory_mb, root_gb=size.disk_gb)
+    )
+
+
+class _Replay:
+    def __init__(self, policy: Policy, fleet: FleetSnapshot, trace: Sequence[Lifetime], seed: int) -> None:
+        self._policy, self._trace = policy, sorted(trace, key=lambda each: each.start)
+        self._view, self._inputs = (
+            OfflineFleet(fleet).view(),
+            DecisionInputs(Context(), np.random.default_rng(seed)),
+        )
+        self._clock_offset = time.time() - self._trace[0].start
+        self._ends: list[tuple[float, str]] = []
+        self._outcome = Outcome(Counter(each.size for each in trace))
+        view = Fleet(self._view, policy.ratio_keys)
+        self._in_service = in_service(view)
+        self._pools = {name: view.pool(name) for name in CLASSES}
+        self._capacity = {
+            name: max(int(pool.limit @ self._in_service), 1) for name, pool in self._pools.items()
+        }
+        self._memory_for_a_vcpu = sum(each.size.memory_mb for each in trace) / sum(
+            each.size.vcpus for each in trace
+        )
+
+    def run(self, progress: Progress) -> Outcome:
+        stride = -(-len(self._trace) // _MOMENTS)
+        for first in range(0, len(self._trace), stride):
+            batch = self._trace[first : first + stride]
+            for number, lifetime in enumerate(batch, first):
+                while self._ends and self._ends[0][0] <= lifetime.start:
+                    self._view.evict(heapq.heappop(self._ends)[1])
+                self._start(f"00000000-0000-4000-8000-{number:012}", lifetime)
+            self._outcome.timeline.append(self._moment(batch[-1].start))
+            progress(len(batch))
+        return self._outcome
+
+    def _start(self, uuid: str, lifetime: Lifetime) -> None:
+        call = SelectCall(_spec(lifetime.size), [uuid], return_alternates=False)
+        view = PlanningView(self._view, InstanceLocations(now=lifetime.start + self._clock_offset))
+        decision = decide(self._policy, view, call, self._inputs)
+        if decision.plan:
+            (claim,) = decision.plan.placements
+            self._view.assume_running(claim.as_claim())
+            heapq.heappush(self._ends, (lifetime.end, uuid))
+        else:
+            self._outcome.rejected[lifetime.size] += 1
+            self._outcome.first_refusal = self._outcome.first_refusal or str(decision.failure)
+        for name, share in self._use().items():
+            self._outcome.peak_use[name] = max(self._outcome.peak_use[name], share)
+
+    def _use(self) -> dict[str, float]:
+        return {
+            name: int(pool.used @ self._in_service) / self._capacity[name]
+            for name, pool in self._pools.items()
+        }
+
+    def _moment(self, now: float) -> Moment:
+        """Stranded is what a host has free beyond what its other resource can match, in the trace's mix."""
+        vcpus, memory = (
+            np.maximum(pool.limit - pool.used, 0)[self._in_service] for pool in self._pools.values()
+        )
+        usable = np.minimum(vcpus, memory / self._memory_for_a_vcpu)
+        idle = {"VCPU": vcpus - usable, "MEMORY_MB": memory - usable * self._memory_for_a_vcpu}
+        return Moment(
+            now,
+            self._use(),
+            {name: max(float(idle[name].sum()), 0.0) / self._capacity[name] for name in CLASSES},
+            self._outcome.rejected_vcpus,
+        )

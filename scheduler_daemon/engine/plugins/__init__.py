@@ -1,0 +1,1 @@
+"""Finding a site's plugins, and running each on copies of its own."""

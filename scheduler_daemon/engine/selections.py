@@ -1,0 +1,57 @@
+"""Turning chosen rows into the selections that a caller gets."""
+
+from collections.abc import Iterable, Mapping
+
+from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.engine.rule_errors import RuleErrors
+from scheduler_daemon.engine.shortlist import Funnel
+from scheduler_daemon.fit.assignment import by_provider_uuid
+from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.formats.wire_selections import LIMIT_NAMES
+from scheduler_daemon.model.ledger import PlannedClaim
+from scheduler_daemon.model.selection import NumaLimits, Selection
+from scheduler_daemon.rules.request import Request, assigner_for, view_of
+
+
+def selections_of(
+    policy: Policy,
+    request: Request,
+    funnel: Funnel,
+    primaries: Iterable[tuple[int, PlannedClaim | None]],
+    alternates: Mapping[str, list[int]],
+) -> list[list[Selection]]:
+    """Return each primary, followed by the alternates of its cell."""
+    view, spec = view_of(request), request.spec
+    assigner, plain = (
+        assigner_for(Fleet(view, policy.ratio_keys), request),
+        spec.instance("", request.demand.total),
+    )
+
+    def selection(row: int, claim: PlannedClaim | None) -> Selection:
+        record, instance = view.records[row], claim.instance if claim else plain
+        zones = view.memberships[row].zones(policy.settings.general.default_availability_zone)
+        allocations, mappings = by_provider_uuid(view, row, instance, claim.mappings if claim else {})
+        with RuleErrors("A filter's limits"):  # one in Nova's form leaves them for the compute service
+            limits = {
+                name: int(each)
+                for name, each in funnel.limits.get(row, {}).items()
+                if each and name in LIMIT_NAMES
+            }
+        return Selection(
+            host=record.host,
+            node=record.node,
+            node_uuid=record.uuid,
+            cell=view.cells[row],
+            availability_zone=spec.availability_zone if spec.availability_zone in zones else min(zones),
+            resources=None if spec.is_rebuild else dict(instance.resources),
+            limits=limits,
+            allocations=allocations,
+            mappings=mappings,
+            numa_limits=NumaLimits(*assigner.ratios(row), spec.network_metadata) if instance.numa else None,
+        )
+
+    others = {
+        cell: [selection(row, assigner.placement(row, plain)) for row in rows]
+        for cell, rows in alternates.items()
+    }
+    return [[selection(row, claim), *others.get(view.cells[row], ())] for row, claim in primaries]

@@ -1,0 +1,78 @@
+"""Where one server group's members are, by host and by domain."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler_daemon.fleet.aggregates import Membership
+from scheduler_daemon.fleet.column_cache import Aspect, Mask
+from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.model.request import ServerGroup
+
+
+class _Domains(NamedTuple):
+    """The racks, zones or other domains that one aggregate key names."""
+
+    memberships: list[Membership]  # the table's, as they were when this was made
+    size: int
+    codes_in: dict[str, list[int]]  # by domain, the indexes of its memberships
+    has_any: Mask  # by membership
+
+
+class GroupMembers:
+    """A change costs only as much as the hosts and domains that it touches."""
+
+    def __init__(self, table: FleetTable, group: ServerGroup, default_zone: str) -> None:
+        self.on_host: dict[str, set[str]] = {}
+        self.counts = np.zeros(len(table), np.int32)  # by row, the members on its host
+        self._table, self._default_zone = table, default_zone
+        self._hosts_of: dict[str, set[str]] = {}
+        self._key, self._most = group.rules.spread_by or "", group.rules.max_server_per_domain or 1
+        self._in_domain: dict[str, set[str]] = defaultdict(set)
+        if self._key:
+            self._domains = table.cache.get(("domains", self._key, default_zone), Aspect.FACTS, self._index)
+            self._full = np.zeros(self._domains.size, np.int32)  # by membership, how many of its domains are
+
+    def __contains__(self, uuid: str) -> bool:
+        return uuid in self._hosts_of
+
+    def update(self, uuid: str, hosts: set[str]) -> None:
+        before, self._hosts_of[uuid] = self._hosts_of.get(uuid, set()), hosts
+        for host in before ^ hosts:
+            members = self.on_host.setdefault(host, set())
+            members ^= {uuid}
+            self.counts[self._table.rows_of_host(host)] = len(members)
+            if not members:
+                del self.on_host[host]
+        for domain in self.domains_of(before) ^ self.domains_of(hosts) if self._key else ():
+            was_full = self.is_full(domain)
+            self._in_domain[domain] ^= {uuid}
+            if change := self.is_full(domain) - was_full:
+                self._full[self._domains.codes_in[domain]] += change
+
+    def domains_of(self, hosts: Iterable[str]) -> set[str]:
+        memberships = (self._table.memberships[self._table.rows_of_host(host)[0]] for host in hosts)
+        return {domain for each in memberships for domain in each.domains(self._key, self._default_zone)}
+
+    def is_full(self, domain: str) -> bool:
+        return len(self._in_domain[domain]) >= self._most
+
+    def in_domains_with_room(self, exempt: set[str]) -> Mask:
+        """Return the rows that are in a domain, and in no full one other than these."""
+        full = self._full.copy()
+        for domain in filter(self.is_full, exempt):
+            full[self._domains.codes_in[domain]] -= 1
+        return np.asarray(self._domains.has_any & (full == 0)).take(self._table.memberships.codes)
+
+    def _index(self, old: _Domains | None, _: object) -> _Domains:
+        memberships, codes_in = self._table.memberships.values, defaultdict(list)
+        if old and old.memberships is memberships and old.size == len(memberships):
+            return old
+        has_any = np.zeros(len(memberships), bool)
+        for code, membership in enumerate(memberships):
+            for domain in membership.domains(self._key, self._default_zone):
+                codes_in[domain].append(code)
+                has_any[code] = True
+        return _Domains(memberships, len(memberships), codes_in, has_any)

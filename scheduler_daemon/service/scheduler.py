@@ -1,0 +1,59 @@
+"""The life of one request: catch up, decide, claim and confirm, until a plan holds."""
+
+from typing import Protocol
+
+from scheduler_daemon.engine.decision import Decision, decide
+from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.messaging.notifications import RequestEvents
+from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.request import SelectCall
+from scheduler_daemon.service.attempts import Attempts, Patience
+from scheduler_daemon.service.repeats import with_earlier_claims
+from scheduler_daemon.service.shared_mirror import SharedMirror
+from scheduler_daemon.store.claims import Claimant
+from scheduler_daemon.store.feed import Lookup
+
+
+class Mode(Protocol):
+    """What a request does differently in a Nova cloud."""
+
+    patience: Patience | None
+
+    def prepare(self, context: Context, call: SelectCall) -> None: ...
+    def confirm(self, context: Context, call: SelectCall, decision: Decision, attempts: Attempts) -> None: ...
+
+
+class Scheduler:
+    def __init__(self, mirror: SharedMirror, mode: Mode) -> None:
+        self._mirror, self._mode = mirror, mode
+
+    def schedule(
+        self,
+        policy: Policy,
+        context: Context,
+        call: SelectCall,
+        events: RequestEvents | None = None,
+        only_node: str | None = None,
+    ) -> Decision:
+        """Choose hosts for a call and claim them, trying again whenever a claim is refused.
+
+        `only_node` is the UUID of the one node that a direct claim may use.
+        """
+        claimant = (
+            Claimant.of_direct_claim(call, only_node) if only_node else Claimant.of_select(call, context)
+        )
+        attempts = Attempts(policy.settings.scheduler.request_deadline, self._mode.patience)
+        for attempt in attempts:
+            with attempt:
+                self._mode.prepare(context, call)
+                lookup = Lookup(call.mentioned_instances(), call.spec.group_uuid, claimant.request)
+                with self._mirror.caught_up(policy, lookup, attempts.deadline) as turn:
+                    if events:
+                        events.start(turn.view.aggregates_of_zone)
+                    inputs = attempts.inputs(context, call, turn)
+                    inputs = with_earlier_claims(inputs, policy, turn.view, call, claimant, only_node)
+                    decision = attempts.still_valid(turn.view) or decide(policy, turn.view, call, inputs)
+                    turn.claim(decision, claimant, call.spec.project_id or context.project_id)
+                self._mode.confirm(context, call, decision, attempts)
+        decision.attempts = attempts.number
+        return decision

@@ -1,0 +1,85 @@
+"""The fleet's columns for a command that looks once and writes nothing."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import msgspec
+
+from scheduler_daemon.fleet.planning_view import PlanningView
+from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.model.ledger import InstanceLocations
+from scheduler_daemon.store.changes import finish_change
+from scheduler_daemon.store.client import Store
+from scheduler_daemon.store.feed import TABLES, FeedReader, Overdue
+from scheduler_daemon.store.mirror import StoreMirror, decode_aggregate
+
+_WITHOUT_INSTANCES = [table for table in TABLES if table != "instances"]
+
+
+class _Owner(msgspec.Struct):
+    host: str
+    uuid: str
+
+
+_decode_owner = msgspec.json.Decoder(_Owner).decode
+
+
+class View(NamedTuple):
+    table: FleetTable
+    hold: str | None  # why nothing may be scheduled now
+
+
+def read_view(store: Store) -> View:
+    """As a worker sees it after a sweep. It has nodes' totals, and not their instances."""
+    finish_change(store)
+    reader = FeedReader(store, StoreMirror, read_only=True, tables=_WITHOUT_INSTANCES)
+    reader.catch_up()
+    return View(_swept(store, reader.copy, reader.overdue), reader.hold)
+
+
+def read_nodes(store: Store, names: Collection[str]) -> FleetTable:
+    """Far quicker than the whole view: only the hosts that have one of these names, on them or on a node."""
+    finish_change(store)
+    # Before the tables, or a worker's sweep in between would show in neither.
+    reader = FeedReader(store, StoreMirror, read_only=True, tables=())
+    reader.catch_up()
+    wanted = {*names, *(name.lower() for name in names)}
+    owners = {node: _decode_owner(packed) for node, packed in store.scan("states").items()}
+    hosts = {
+        owner.host for node, owner in owners.items() if not wanted.isdisjoint((node, owner.host, owner.uuid))
+    }
+    aggregates = store.scan("aggregates")
+    for aggregate in map(decode_aggregate, aggregates.values()):
+        if aggregate.providers and not hosts.isdisjoint(aggregate.hosts):
+            hosts.update(aggregate.hosts)  # they all draw on its pools
+    nodes, mirror = [node for node, owner in owners.items() if owner.host in hosts], StoreMirror()
+    tables = {name: store.get_many(name, nodes) for name in ("nodes", "instances", "states")}
+    tables |= {"aggregates": aggregates, "images": store.scan("images"), "claims": store.scan("claims")}
+    for name, values in tables.items():
+        for key, value in values.items():
+            mirror.apply(name, key, value)
+    return _swept(store, mirror, reader.overdue)
+
+
+def _swept(store: Store, mirror: StoreMirror, overdue: Overdue) -> FleetTable:
+    ended = overdue.claims & mirror.claims.keys()
+    for node, packed in store.get_many("instances", [mirror.claims[uuid].node for uuid in ended]).items():
+        mirror.put_instances(node, packed)
+    for node in overdue.nodes:
+        mirror.mark_down(node)
+    view = PlanningView(mirror, InstanceLocations())
+    for uuid in ended:
+        view.release(uuid)
+    return view
+
+
+def seconds_left(store: Store) -> dict[str, float]:
+    """Of each claim's lease."""
+    with store.translating_errors():
+        seconds, microseconds = store.redis.time()
+        leases = store.redis.zscan_iter(store.key("leases"), count=1000)
+        return {uuid.decode(): round(ends / 1000 - seconds - microseconds / 1e6, 1) for uuid, ends in leases}
+
+
+def reporting_nodes(store: Store, instance_uuid: str) -> list[str]:
+    return msgspec.json.decode(store.get("where", instance_uuid) or "[]", type=list[str])
