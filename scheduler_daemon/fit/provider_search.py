@@ -3,9 +3,13 @@
 Providers are numbers here, and a set of them is an integer with those bits set.
 """
 
-from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from functools import reduce
+from itertools import groupby
+from operator import itemgetter, or_
 from typing import NamedTuple
+
+_LARGEST_SUMMED = 4096  # for amounts up to this, the search works out which sums they can make
 
 Room = dict[str, dict[int, int]]  # by class and provider: the most that one instance may take
 
@@ -35,6 +39,21 @@ def members(providers: int) -> Iterator[int]:
         lowest = providers & -providers
         yield lowest.bit_length() - 1
         providers ^= lowest
+
+
+def _overflows(falling_amounts: Sequence[int], rooms: Sequence[int]) -> bool:
+    """Return whether the largest few amounts are too many for the rooms, by their number or by their sum."""
+    total, sums, is_small = 0, 1, falling_amounts[0] <= _LARGEST_SUMMED  # bit N of `sums`: some add up to N
+    for count, amount in enumerate(falling_amounts, 1):
+        total, sums = total + amount, sums | sums << amount if is_small else 0
+        if count == len(falling_amounts) or falling_amounts[count] < amount:
+            if is_small:
+                usable = [(sums & (2 << min(room, total)) - 1).bit_length() - 1 for room in rooms]
+            else:
+                usable = [room for room in rooms if room >= amount]
+            if total > sum(usable) or count > sum(room // amount for room in usable):
+                return True
+    return False
 
 
 class _State(NamedTuple):
@@ -76,13 +95,14 @@ class Search:
         while path:
             if (state := next(path[-1][1], None)) is None:
                 dead_end, _ = path.pop()
-                if not failed and self._too_many(needs):
+                if not failed and self._too_many(needs, start):
                     return None
                 failed.setdefault(len(path), set()).add(self._outline(dead_end, needs, together))
             elif len(path) == len(needs):
                 return state.chosen
             elif len(path) not in failed or self._outline(state, needs, together) not in failed[len(path)]:
-                path.append((state, self._next_states(state, needs, together)))
+                is_hopeless = failed and self._too_many(needs, state)
+                path.append((state, iter(()) if is_hopeless else self._next_states(state, needs, together)))
         return None
 
     def _next_states(
@@ -126,26 +146,21 @@ class Search:
             all(each & self._subtree[top] for each in options) for tops in options for top in members(tops)
         )
 
-    def _too_many(self, needs: Sequence[Need]) -> bool:
-        """Whether counting shows that some set of providers cannot hold the needs that only they can."""
-        everyone = 0
-        for need in needs:
-            everyone |= need.able
-        for providers in {everyone, *(need.able for need in needs)}:
-            confined = [need for need in needs if not need.able & ~providers]
+    def _too_many(self, needs: Sequence[Need], state: _State) -> bool:
+        """Return whether counting shows that some set of providers cannot hold the needs that only they can."""
+        rest = needs[len(state.chosen) :]
+        for providers in {reduce(or_, (need.able for need in rest)), *(need.able for need in rest)}:
+            confined = [need for need in rest if not need.able & ~providers]
             if self._rules.isolate and sum(bool(need.suffix) for need in confined) > providers.bit_count():
                 return True
-            asked = Counter(each for need in confined for each in need.resources)
-            if any(self._overflows(name, least, asked, providers) for name, least in asked):
-                return True
+            asked = sorted((each for need in confined for each in need.resources), reverse=True)
+            for name, amounts in groupby(asked, itemgetter(0)):
+                rooms = [
+                    room for each, room in state.room[name].items() if providers >> each & 1 and room > 0
+                ]
+                if _overflows([amount for _, amount in amounts], rooms):
+                    return True
         return False
-
-    def _overflows(self, name: str, least: int, asked: Mapping[tuple[str, int], int], providers: int) -> bool:
-        """By sum or by number, for the amounts of one class from `least` up."""
-        large = {amount: count for (each, amount), count in asked.items() if each == name and amount >= least}
-        rooms = [room for each, room in self._room[name].items() if providers >> each & 1 and room >= least]
-        total = sum(amount * count for amount, count in large.items())
-        return total > sum(rooms) or sum(large.values()) > sum(room // least for room in rooms)
 
     def _outline(self, state: _State, needs: Sequence[Need], together: Sequence[Sequence[int]]) -> Hashable:
         """All that decides the rest of the search, less which provider is which."""

@@ -45,6 +45,7 @@ class ColumnCache:
         self._entries: LRUCache[Hashable, _Entry] = LRUCache(MAX_BYTES, lambda entry: entry.size)
         self._positions: list[int] = list(parent._positions) if parent else [0 for _ in Aspect]
         self._changed_at: list[dict[int, int]] = [{} for _ in Aspect]  # by row, the latest change last
+        self._last_asked: tuple[object, Rows] = None, np.zeros(0, np.intp)
 
     def note_change(self, row: int, aspect: Aspect) -> None:
         for each in range(aspect, len(Aspect)) if self._parent or self._entries else ():
@@ -78,8 +79,7 @@ class ColumnCache:
         if entry and entry.position == position:
             return entry.value  # type: ignore[no-any-return]
         if entry:
-            changed = [row for row in cache._changes_since(entry.position, aspect) if row < self.rows]
-            value = update(entry.value if own else copy.copy(entry.value), np.array(changed, np.intp))
+            value = update(entry.value if own else copy.copy(entry.value), cache._changed_rows(entry.position, aspect))
         else:
             value = update(None, np.arange(self.rows))
         if own and value is own.value:
@@ -91,6 +91,12 @@ class ColumnCache:
 
     def _inherited(self, key: Hashable) -> _Entry | None:
         return (self._parent._entries.get(key) or self._parent._inherited(key)) if self._parent else None
+
+    def _changed_rows(self, since: int, aspect: Aspect) -> Rows:
+        if self._last_asked[0] != (span := (since, self._positions[aspect], aspect)):  # most entries ask alike
+            rows = [row for row in self._changes_since(since, aspect) if row < self.rows]
+            self._last_asked = span, np.array(rows, np.intp)
+        return self._last_asked[1]
 
     def _changes_since(self, position: int, aspect: Aspect) -> set[int]:
         changed_at = self._changed_at[aspect]

@@ -17,7 +17,8 @@ from scheduler_daemon.model.text import read_text
 
 T = TypeVar("T")
 
-MAX_ALIASED_VALUES = 20_000_000
+MAX_ALIASED_BYTES = 64 << 20
+_BYTES_FOR_A_VALUE = 8  # besides its text
 _LOCATABLE_CHARACTERS = 5_000_000  # finding a line means parsing again, which is slow for more
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SPACE = re.compile(r"\s*")
@@ -169,7 +170,7 @@ def _yaml_documents(path: str, text: str) -> Iterator[Document]:
 class _Collection:
     value: Any
     anchor: str | None
-    size: int = 1
+    size: int = _BYTES_FOR_A_VALUE
     key: str | None = None
     merges: bool = False  # the key is an unquoted <<
     merged: dict[str, Any] = field(default_factory=dict)
@@ -187,7 +188,8 @@ class _YamlBuilder:
     def take(self, event: yaml.Event) -> None:
         if isinstance(event, yaml.ScalarEvent):
             quoted = event.style or event.tag == "tag:yaml.org,2002:str"
-            self._add(event.value if quoted else Unquoted(event.value), 1, event.anchor)
+            size = _BYTES_FOR_A_VALUE + len(event.value.encode())
+            self._add(event.value if quoted else Unquoted(event.value), size, event.anchor)
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(self._open) >= MAX_DEPTH:
                 raise ValueError(f"nested more than {MAX_DEPTH} deep")
@@ -202,8 +204,8 @@ class _YamlBuilder:
                 raise ValueError(f"no anchor named {event.anchor!r} stands before this alias")
             value, size = self._anchors[event.anchor]
             self._aliased += size
-            if self._aliased > MAX_ALIASED_VALUES:
-                raise ValueError(f"aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+            if self._aliased > MAX_ALIASED_BYTES:
+                raise ValueError(f"aliases expand to more than the limit of {MAX_ALIASED_BYTES >> 20} MiB")
             self._add(value, size, None)
 
     def _add(self, value: Any, size: int, anchor: str | None) -> None:

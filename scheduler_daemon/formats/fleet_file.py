@@ -13,11 +13,12 @@ from msgspec import Meta, Struct
 from scheduler_daemon.formats.documents import Document, read_document, yaml_text
 from scheduler_daemon.formats.typed import FieldError, Place, suggestion, untyped
 from scheduler_daemon.model.errors import InvalidInput
-from scheduler_daemon.model.fields import MAX_INSTANCES, MAX_NAME, Label
+from scheduler_daemon.model.fields import MAX_INSTANCES, MAX_NAME, Label, canonical_json
 from scheduler_daemon.model.layout import Layout, has_place
 from scheduler_daemon.model.node import Aggregate, Instance, Node
 from scheduler_daemon.model.request import HardPolicy
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry, RetiredNode
+from scheduler_daemon.model.text import MAX_FILE_BYTES
 from scheduler_daemon.model.topology import Provider
 
 FORMAT = 1
@@ -91,6 +92,11 @@ def _fleet_in(document: Document) -> FleetSnapshot:
     with document.naming_the_place():
         if sum(host.count or 1 for host in file.hosts) > MAX_NODES:
             raise FieldError(("hosts",), f"more than {MAX_NODES} nodes")
+        if (
+            sum(len(canonical_json(host)) * host.count for host in file.hosts if host.count)
+            > MAX_FILE_BYTES // 2
+        ):
+            raise FieldError(("hosts",), "`count` expands to more than the limit of 512 MiB")
         seen: dict[tuple[str, str], Place] = {}
         shared: dict[str, Provider] = {}
         for index, aggregate in enumerate(file.aggregates):

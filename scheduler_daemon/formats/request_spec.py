@@ -4,10 +4,14 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+import msgspec
+
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.typed import FieldError, Place
 from scheduler_daemon.model.fields import Label
 from scheduler_daemon.model.request import RequestSpec
+
+MAX_EXTRA_SPECS_KB, MAX_PROPERTIES_KB, MAX_SPEC_KB = 128, 256, 4096  # as JSON
 
 _SHORT_NAMES = {
     "boot_from_volume": "is_bfv",
@@ -45,12 +49,20 @@ def parse_spec(data: Any, place: Place, source: str, other_keys: Collection[str]
     _split_zone(fields, place, source)
     _simplify_novas_objects(fields)
     try:
-        return typed.parse(fields, RequestSpec, place, source=source)
+        spec = typed.parse(fields, RequestSpec, place, source=source)
     except FieldError as error:
         inside = error.place[len(place) :]
         if inside and inside[0] in written_as:
             raise FieldError((*place, written_as[str(inside[0])], *inside[1:]), error.problem) from None
         raise
+    for part, value, kilobytes in (
+        (("flavor", "extra_specs"), spec.flavor.extra_specs, MAX_EXTRA_SPECS_KB),
+        (("image", "properties"), spec.image.properties, MAX_PROPERTIES_KB),
+        ((), spec, MAX_SPEC_KB),
+    ):
+        if len(msgspec.json.encode(value)) > kilobytes * 1024:
+            raise FieldError((*place, *part), f"is larger than the limit of {kilobytes} KiB")
+    return spec
 
 
 def _refuse_misplaced(parts: dict[str, Any], place: Place, written_as: dict[str, str]) -> None:

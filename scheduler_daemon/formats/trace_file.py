@@ -22,11 +22,9 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # as thousands are written, in one land or another
 
 
-def read_trace_file(path: str | Path, warn: Callable[[str], object] = str) -> list[Lifetime]:
+def read_trace_file(path: str | Path, warn: Callable[[str], object] | None = None) -> list[Lifetime]:
     """In the file's order. `warn` is told of columns that are left out."""
-    text = read_text(path, errors="replace", gunzip=True)  # only a title or a spare column has letters
-    if text.count("\n") > MAX_ROWS:
-        raise InvalidInput(f"{path}: more than the limit of {MAX_ROWS} rows")
+    text = read_text(path, errors="replace", max_rows=MAX_ROWS)  # only a title or a spare column has letters
     lines = io.StringIO(text)
     number, delimiter, header = _find_header(path, lines)
     for name in filter(None, header):
@@ -35,7 +33,7 @@ def read_trace_file(path: str | Path, warn: Callable[[str], object] = str) -> li
             raise InvalidInput(f"{path}, line {number}: the column {name} is there twice")
         if name not in _COLUMNS and near:
             raise InvalidInput(f"{path}, line {number}: unknown column {name!r}; did you mean {near[0]}?")
-        if name not in _COLUMNS:
+        if name not in _COLUMNS and warn:
             warn(f"{path}: ignoring the column {name!r}")
     rows = _Rows(header, delimiter, text[lines.tell() :])
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)

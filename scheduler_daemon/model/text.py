@@ -1,60 +1,60 @@
 """Text that comes from outside: decoding it, and showing it safely."""
 
-import codecs
 import gzip
-import io
+import json
 import os
 import re
 import sys
 import zlib
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from scheduler_daemon.model.errors import InvalidInput
 
 MAX_FILE_BYTES = 1 << 30
 
 _MOST_NAMED = 10
-_BYTE_ORDER_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+_CHUNK_BYTES = 1 << 20
 _USER_AND_PASSWORD = re.compile(r"(://|,)([^:/@,\s]*):\S*?@(?=[^@,\s]*(?:,|\s|$))")
 _PASSWORD_PARAMETER = re.compile(r"(password=)[^&\s]*", re.IGNORECASE)
 
 
-def read_text(path: str | Path, *, errors: str = "strict", gunzip: bool = False) -> str:
-    """A file's text with plain newlines, in whichever Unicode form it was saved. `-` is standard input."""
+def read_text(path: str | Path, *, errors: str = "strict", max_rows: int = 0) -> str:
+    """Return a file's text with plain newlines, in whichever Unicode form it was saved. `-` is standard input.
+
+    With `max_rows` the file is a table: it may be gzipped, and its lines are limited in number and length.
+    """
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
-            raw = b"" if too_large else file.read(MAX_FILE_BYTES + 1)  # a pipe has no size
-    except OSError as error:
-        raise InvalidInput(f"{path}: {error.strerror}") from None
-    if gunzip and raw.startswith(b"\x1f\x8b"):
-        try:
-            raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_FILE_BYTES + 1)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InvalidInput(f"{path}: not a whole gzip file: {error}") from None
-    if too_large or len(raw) > MAX_FILE_BYTES:
-        raise InvalidInput(f"{path}: larger than the limit of 1 GiB")
-    try:
-        text = raw.decode(_encoding(raw), errors)
+            raw = _read_bytes(file, max_rows)
+        return raw.decode(json.detect_encoding(raw[:4]), errors).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InvalidInput(f"{path}, line {line}: not valid Unicode; save the file as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InvalidInput(f"{path}: not a whole gzip file: {error}") from None
+    except (OSError, ValueError) as error:
+        raise InvalidInput(f"{path}: {getattr(error, 'strerror', error)}") from None
+    except MemoryError:
+        raise InvalidInput(f"{path}: too large for the memory that this process may use") from None
 
 
-def _encoding(raw: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if raw.startswith(mark):
-            return encoding
-    if raw[:2].count(0) == 1:
-        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+def _read_bytes(file: Any, max_rows: int) -> bytearray:
+    raw, rows, size = bytearray(), 0, os.fstat(file.fileno()).st_size  # a pipe has no size
+    if max_rows and file.peek(2).startswith(b"\x1f\x8b"):
+        file = gzip.GzipFile(fileobj=file)
+    while max(size, len(raw)) <= MAX_FILE_BYTES:
+        if not (chunk := file.read(_CHUNK_BYTES)):
+            return raw
+        raw += chunk
+        if max_rows:
+            rows += (ends := max(chunk.count(b"\n"), chunk.count(b"\r")))
+            if not ends and len(chunk) == _CHUNK_BYTES:
+                raise ValueError(f"line {rows + 1} is longer than the limit of 1 MiB")
+            if rows > max_rows:
+                raise ValueError(f"more than the limit of {max_rows} rows")
+    raise ValueError("larger than the limit of 1 GiB")
 
 
 def printable(text: str) -> str:

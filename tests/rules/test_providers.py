@@ -250,8 +250,8 @@ def test_the_search_takes_few_steps(suppliers, asked, expected, monkeypatch):
 
 
 def test_a_hard_packing_is_given_up_and_says_so():
-    # Even pieces leave 1 over in each odd provider, which counting does not see.
-    sizes, pieces = range(101, 117, 2), [*range(20, 64, 2)]
+    # Even pieces leave 1 over in each odd provider, which counting does not see among such large amounts.
+    sizes, pieces = range(10_101, 11_701, 200), [*range(2000, 6400, 200)]
     pieces[-1] -= sum(pieces) - sum(sizes) + 2
     assert allocate(*ask(*vgpus(*pieces)), gpus(*sizes)) == (
         "gave up after 2000 steps of searching for providers for groups 1, 2, 3, 4 and 18 more"

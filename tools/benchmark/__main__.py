@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.benchmark import chart, decisions, endurance, race, serving
+from tools.benchmark import chart, decisions, endurance, race, serving, stalls
 from tools.benchmark.bench import Bench
 from tools.benchmark.report import row
 
-_PARTS = ("serving", "decisions", "race", "endurance")
+_PARTS = ("serving", "decisions", "stalls", "race", "endurance")
 _USUAL_HOSTS = 10_000
 
 
@@ -57,6 +57,8 @@ def main():
     if "decisions" in options.only:
         decisions.measure(usual)
     with tempfile.TemporaryDirectory(prefix="benchmark-") as folder, ExitStack() as cleanup:
+        if "stalls" in options.only:
+            stalls.measure(Path(folder))
         bench = Bench(options, Path(folder), cleanup)
         if "serving" in options.only:
             served = {

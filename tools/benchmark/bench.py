@@ -47,7 +47,7 @@ class Bench:
         cleanup.callback(self.rabbit.stop)
         self._numbers, self._random = itertools.count(), random.Random(1)
         self._formats = {"notification_format": options.notifications}
-        self.floors = {"stock": self._floor("stock", cleanup)}
+        self.floors = {"stock": self._floor(cleanup)}
 
     def _vhost(self):
         name = f"side{next(self._numbers)}"
@@ -55,7 +55,7 @@ class Bench:
         self.rabbit.control("set_permissions", "-p", name, "guest", ".*", ".*", ".*")
         return name
 
-    def _floor(self, kind, cleanup):
+    def _floor(self, cleanup):
         vhost = self._vhost()
         sections = {"DEFAULT": {"transport_url": self.rabbit.url + vhost}, "notifications": self._formats}
         path = write_config(self._folder / f"{vhost}.conf", sections)

@@ -13,6 +13,7 @@ import time
 from msgspec.structs import replace
 
 from scheduler_daemon import api
+from scheduler_daemon.store.agent_calls import Message
 from tools.benchmark import heartbeats, workload
 
 _REPORTS_A_SECOND = 20
@@ -20,9 +21,11 @@ _NAP_SECONDS = 0.002
 
 
 def beat(reporter, rate):
-    tenures = itertools.cycle(list(reporter._registrations.items()))
+    registrations = itertools.cycle(list(reporter._registrations.items()))
     with heartbeats.Sender(reporter._store) as sender:
-        sender.send(((name, each.number, each.digest) for name, each in tenures), rate, _NAP_SECONDS)
+        sender.send(
+            (Message(name, each.number, 0, each.digest) for name, each in registrations), rate, _NAP_SECONDS
+        )
 
 
 def main(config_file, hosts):

@@ -3,25 +3,34 @@
 local SWEEP_BATCH = 200
 local FEED_PAGE = 200
 
+-- Only a script's first write can tell whether Redis is full.
+local function refuses_writes()
+  return type(redis.pcall('HSET', key('meta'), 'swept', now)) == 'table'
+end
+
+local is_full = false
+
 -- A restart or a failover may have lost the latest writes, even if no client is left to remember them.
 local function note_restart()
   local info = redis.pcall('INFO', 'server') -- an ACL may forbid it
   local run_id = type(info) == 'string' and string.match(info, 'run_id:(%x+)')
   if run_id and run_id ~= meta.run_id then
+    is_full = refuses_writes()
+    if is_full then return end
     local started = now - 1000 * (tonumber(string.match(info, 'uptime_in_seconds:(%d+)')) + 1)
     if meta.run_id or meta_number('born') < started then set_meta('restarted', meta.run_id and now or started) end
     set_meta('run_id', run_id)
   end
 end
 
-local more, expired, is_full = false, 0, false
+local more, expired = false, 0
 if not call.read_only then
   note_restart()
   local silent = hold() == 'restarted' and NONE
     or redis.call('ZRANGEBYSCORE', key('beats'), '-inf', silence_time(), 'LIMIT', 0, SWEEP_BATCH)
   if #silent > 0 or now - meta_number('swept') > math.min(call.down_time / 10, 2000) then
-    -- A full Redis refuses heartbeats too, so there silence proves nothing. Only a script's first write can tell.
-    is_full = type(redis.pcall('HSET', key('meta'), 'swept', now)) == 'table'
+    -- A full Redis refuses heartbeats too, so there silence proves nothing.
+    is_full = is_full or refuses_writes()
   end
   if is_full then -- the feed is the one thing that can be given back
     redis.pcall('XTRIM', key('feed'), 'MAXLEN', math.ceil(redis.call('XLEN', key('feed')) / 2))
