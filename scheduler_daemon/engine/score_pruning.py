@@ -93,9 +93,8 @@ class _Survey:
             self._bounds[weigher] = _Bounds(Range.of(each.values[is_rest]), multipliers, each.scale())
 
     def add_candidates(self, rows: Rows, fleet_size: int) -> None:
-        self._is_candidate = np.resize(
-            self._is_candidate, fleet_size
-        )  # a copy, since a view's parent has the old
+        old, self._is_candidate = self._is_candidate[:fleet_size], np.zeros(fleet_size, bool)
+        self._is_candidate[: len(old)] = old  # a copy, since a view's parent has the old one
         self._is_candidate[rows] = True
 
     def best_hosts(self, fleet: Fleet, request: Request, left: Mask, fewest: int) -> BestHosts | None:

@@ -31,7 +31,7 @@ class Weighing:
     def __init__(self, values: Column, multiplier: Any, minval: float | None, maxval: float | None) -> None:
         self.multiplier, self.minval, self.maxval = multiplier, minval, maxval
         self.values = np.asarray(values, float)
-        if not (known := np.isfinite(self.values)).all():
+        if np.asarray(values).dtype.kind not in "iub" and not (known := np.isfinite(self.values)).all():
             lowest = min(self.values[known], default=0.0) if minval is None else minval
             self.values = np.where(known, self.values, lowest)
 

@@ -117,7 +117,8 @@ class Shortlist:
                 step.fleet, passes = self.fleet, self._ask(rule)
             if passes is not None:
                 step.dropped, step.offered, step.passes = step.rejected, funnel.left, passes
-                self._scores = {key: each[passes[self.rows]] for key, each in self._scores.items()}
+                if self._scores:
+                    self._scores = {key: each[passes[self.rows]] for key, each in self._scores.items()}
                 funnel.left = step.kept = funnel.left & passes
                 self._rows = None
             step.seconds += time.perf_counter() - started

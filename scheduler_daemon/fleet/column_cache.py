@@ -74,8 +74,11 @@ class ColumnCache:
     ) -> T:
         """Return a value, which `update` makes from the last one, if any, and the rows that have changed."""
         cache = self if aspect is Aspect.USE else self._root  # a view changes nothing but use
-        position, own = cache._positions[aspect], None if anew else cache._entries.get(key)
-        entry = own or (None if anew else cache._inherited(key))
+        position = cache._positions[aspect]
+        try:
+            entry = own = None if anew else cache._entries[key]
+        except KeyError:
+            entry, own = cache._inherited(key), None
         if entry and entry.position == position:
             return entry.value  # type: ignore[no-any-return]
         if entry:

@@ -35,7 +35,7 @@ def kombu_connection(transport: Any) -> Any:
 
 
 def poll_often(listener: Any) -> None:
-    """Otherwise an idle listener takes five seconds to notice a stop."""
+    """Make an idle listener notice a stop at once, and not after five seconds."""
     if connection := _connection_of(listener):
         connection._poll_timeout = min(connection._poll_timeout, _POLL_SECONDS)
 
@@ -79,7 +79,10 @@ class PacedServer(RPCServer):  # type: ignore[misc]
         self._in_hand: dict[int, float] = {}  # by thread, when its request was taken
         self._poller = listener._poll_style_listener
         self._connection = _connection_of(listener)
-        poll_often(listener)
+        if connection := self._connection:
+            # An even pace notices a stop in time, and spares the stock wake-ups after each message.
+            consume = connection.consume
+            connection.consume = lambda timeout: consume(_POLL_SECONDS)
         listener._listen_thread = threading.Thread(target=self._serve_on_every_thread, daemon=True)
         return listener
 
