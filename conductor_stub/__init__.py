@@ -1,1 +1,1 @@
-"""A small real conductor, built on the public API alone."""
+"""This small real conductor is built on the public API alone."""

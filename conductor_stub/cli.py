@@ -1,5 +1,3 @@
-"""The command `conductor-stub`."""
-
 import argparse
 import logging
 import queue

@@ -1,5 +1,3 @@
-"""The compute hosts that the stub builds on."""
-
 import os
 import random
 import time
@@ -18,7 +16,7 @@ class BuildFailed(Exception):
 
 
 class Computes:
-    """Simulated hosts, which keep no state but their last report and change it through the real reporter.
+    """These simulated hosts keep no state but their last report, and change it through the real reporter.
 
     A node with a real agent is never taken from it. If that agent is this config's, the stub writes to its
     directory of instances, as a hypervisor's hook would.
@@ -35,7 +33,7 @@ class Computes:
         self._local_directory = Path(settings.agent.instances_dir)
 
     def build(self, selection: Selection, instance: Instance) -> bool:
-        """False if the node has a real agent elsewhere, so that only its own hypervisor can build."""
+        """Build the instance, or return False if the node has a real agent, which must build it."""
         if (
             self.failing_builds > 0
             or selection.host in self._failing_hosts

@@ -26,7 +26,7 @@ from scheduler_daemon.api import (
 
 
 class Outcome(Struct):
-    """What became of one instance. `claimed`: its node has a real agent elsewhere, which must build it."""
+    """`claimed` means that the instance's node has a real agent elsewhere, which must build it."""
 
     uuid: str
     state: Literal["active", "claimed", "failed", "deleted", "kept"]
@@ -121,7 +121,6 @@ def _holders(fleet: FleetSnapshot, uuid: str) -> list[tuple[NodeEntry, Instance]
 
 
 def _spec_like(instance: Instance) -> RequestSpec:
-    """For an instance that the stub did not boot."""
     if instance.group:
         raise InvalidInput(
             f"The policy of {instance.uuid}'s group is unknown; give its request with --request"

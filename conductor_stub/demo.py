@@ -1,4 +1,4 @@
-"""Agents, the daemon, a conductor and a listener in one process, on the same code and Lua as production."""
+"""The demo runs agents, the daemon, a conductor and a listener in one process."""
 
 import queue
 from contextlib import ExitStack, suppress
@@ -44,7 +44,7 @@ def tour() -> list[Scene]:
 
 
 def run(config: api.Config, fleet: api.FleetSnapshot, scenes: list[Scene], printer: Printer) -> bool:
-    """Returns whether every instance was built."""
+    """Run the demo, and return whether every instance was built."""
     heard: queue.Queue[api.Notification] = queue.Queue()
     all_built = True
     with ExitStack() as running:

@@ -1,5 +1,3 @@
-"""What the stub prints: lines for a person, or one JSON value on each line."""
-
 import json
 import sys
 
@@ -10,7 +8,6 @@ from scheduler_daemon.api import Notification, SchedulerError
 
 
 def plain(text: str) -> str:
-    """Names come from users, and must not steer the terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 

@@ -1,4 +1,4 @@
-"""The request that each instance was booted with, which a move must send again."""
+"""A move must send again the request that its instance was booted with."""
 
 import os
 from pathlib import Path
@@ -13,8 +13,6 @@ def default_directory() -> Path:
 
 
 class Records:
-    """Without a directory, nothing is kept."""
-
     def __init__(self, directory: Path | None) -> None:
         self._directory = directory
         if directory:

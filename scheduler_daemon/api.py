@@ -1,4 +1,4 @@
-"""The public surface: these names, `scheduler_daemon.filters` and `.weights` last across releases."""
+"""These names, `scheduler_daemon.filters` and `.weights` last across releases."""
 
 import logging
 from contextlib import closing
@@ -116,7 +116,7 @@ __all__ = [
 
 
 def load_fleet(config: Config, fleet: FleetSnapshot) -> None:
-    """What `schedctl fleet load` does."""
+    """Write a fleet into the store, as `schedctl fleet load` does."""
     with closing(Store(config.settings)) as store:
         result = load_snapshot(store, checked_fleet(fleet), ratio_keys(config.settings))
     for text in result.left_out:
@@ -124,6 +124,6 @@ def load_fleet(config: Config, fleet: FleetSnapshot) -> None:
 
 
 def dump_fleet(config: Config) -> FleetSnapshot:
-    """The live state, as `schedctl fleet dump` prints it."""
+    """Return the live state, as `schedctl fleet dump` prints it."""
     with closing(Store(config.settings)) as store:
         return snapshots.read_snapshot(store)

@@ -1,1 +1,0 @@
-"""Probes a compute host and reports it."""

@@ -1,5 +1,3 @@
-"""The loop that keeps one host's report current."""
-
 import logging
 import time
 from collections.abc import Callable
@@ -101,7 +99,6 @@ class Agent:
             self._problems = problems
 
     def run(self, on_tick: Callable[[], object]) -> None:
-        """Until `stop`, or until another agent takes the node over."""
         trouble = None
         while not self._stopping:
             before, trouble = trouble, None
@@ -123,7 +120,7 @@ class Agent:
         self._reporter.close()
 
     def stop(self) -> None:
-        """Safe in a signal handler, as `reload` is."""
+        """Stop the agent. This is safe in a signal handler, as `reload` is."""
         self._stopping = True
 
     def reload(self) -> None:

@@ -1,5 +1,3 @@
-"""Which of a host's CPUs and huge pages its config offers to instances."""
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,5 +1,3 @@
-"""Measuring the file system that holds the instances' disks."""
-
 import os
 from pathlib import Path
 from typing import NamedTuple

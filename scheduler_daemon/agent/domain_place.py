@@ -1,4 +1,4 @@
-"""Where a domain is among its node's cells and PCI pools. None means that libvirt does not tell."""
+"""A domain's place among cells and PCI pools is None where libvirt does not tell."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,5 +1,3 @@
-"""What libvirt's XML says about a domain and about the devices passed to it."""
-
 from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, fromstring
 

@@ -1,5 +1,3 @@
-"""What libvirt's capabilities say about a host."""
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +15,7 @@ class Capabilities:
 
 
 def parse_capabilities(xml: str, cpu_count: int, expand: Callable[[str], str]) -> Capabilities:
-    """They name only the features that the CPU's model lacks; `expand` gives its XML with all of them."""
+    """Capabilities name only the features that the CPU's model lacks; `expand` gives its XML with all."""
     root = fromstring(xml)
     cells = [_cell(cell) for cell in root.iterfind("host/topology/cells/cell")]
     cpus = frozenset(

@@ -1,4 +1,4 @@
-"""A read-only connection to libvirt. Only this module needs the extra `libvirt`."""
+"""Only this module needs the extra `libvirt`. Its connection is read-only."""
 
 import threading
 from contextlib import suppress
@@ -45,7 +45,7 @@ class Hypervisor:
         return self._connection is None or self._event.is_set()
 
     def read_state(self) -> HypervisorState:
-        """Connects if need be. It raises rather than give a list of domains that may be short."""
+        """Read the hypervisor, connecting if need be. This raises rather than return too few domains."""
         self._event.clear()
         try:
             if self._connection is None:

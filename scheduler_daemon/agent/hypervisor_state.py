@@ -1,5 +1,3 @@
-"""All that one look at libvirt finds."""
-
 from dataclasses import dataclass
 
 from scheduler_daemon.agent.domain_xml import Domain

@@ -1,4 +1,4 @@
-"""The directory in which whatever runs the machines lists them, one small file for each."""
+"""Whatever runs the machines lists them in a directory, one small file for each."""
 
 import fcntl
 import os
@@ -70,7 +70,7 @@ class InstanceFiles:
 
     @property
     def has_unknown_use(self) -> bool:
-        """Whether some instance has a file from which its size has never been read."""
+        """Return whether some instance has a file from which its size has never been read."""
         return not self._sizes_optional and any(
             file.names_an_instance and not file.instance for file in self._files.values()
         )
@@ -125,7 +125,7 @@ class InstanceFiles:
         )
 
     def _has_a_nameless_file(self) -> bool:
-        """Such a file may be that of an instance which seems to be missing."""
+        """A file that names no instance may be that of one which seems to be missing."""
         return any(file.stamp.is_regular and not file.instance for file in self._files.values())
 
     def _read(self, name: str, stamp: _Stamp) -> _File:

@@ -1,5 +1,3 @@
-"""A node's instances, from its domains and its instance files."""
-
 from collections import Counter
 from collections.abc import Iterable
 
@@ -15,7 +13,7 @@ _FROM_THE_DOMAIN = ("VCPU", "PCPU", "MEMORY_MB")
 
 
 class InstanceTracker:
-    """It remembers the last list, which stands in for whatever cannot be read."""
+    """The tracker remembers the last list of instances, which stands in for whatever cannot be read."""
 
     def __init__(self, last_reported: Iterable[Instance]) -> None:
         self._last = {instance.uuid: instance for instance in last_reported}

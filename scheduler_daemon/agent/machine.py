@@ -1,5 +1,3 @@
-"""Measuring the machine that the agent runs on."""
-
 import os
 import platform
 from typing import Any
@@ -29,8 +27,6 @@ _NOTABLE_PERCENT = 5  # smaller changes of load would fill the feed and decide n
 
 
 class Machine:
-    """`last` is the node's last report, which stands in for whatever cannot be seen."""
-
     def __init__(self, config: Config, last: Node | None) -> None:
         self._settings = settings = config.settings
         self._general, self._agent = settings.general, settings.agent
@@ -113,7 +109,6 @@ class Machine:
         return [trait for trait in dict.fromkeys(traits) if trait not in excluded]
 
     def _disk_size(self, *, is_in_doubt: bool) -> DiskSize:
-        """Where instances' files are missing, their disk may be too."""
         size, last = self._disk.measure(), self.last
         if is_in_doubt and last and (old := last.inventory.get("DISK_GB")) and old.total != size.total_gb:
             return DiskSize(old.total, last.disk_available_least)
@@ -146,7 +141,6 @@ class Machine:
         return sets, cpus.divided(cells, sets) if stated is None else stated, offline
 
     def measure_load(self) -> None:
-        """Since the last call. The next report carries it."""
         percentages = {
             "cpu.percent": round(psutil.cpu_percent()),
             "cpu.load.percent": round(100 * os.getloadavg()[0] / (psutil.cpu_count() or 1)),

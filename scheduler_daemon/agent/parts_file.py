@@ -1,4 +1,4 @@
-"""The file in which an operator states the parts of a node that cannot be probed."""
+"""An operator states in a file the parts of a node that cannot be probed."""
 
 from msgspec import Struct
 

@@ -1,1 +1,0 @@
-"""What would fit, and what a workload would do: the engine with no server behind it."""

@@ -1,4 +1,4 @@
-"""How many more instances of one request fit, found by asking the real rules."""
+"""The real rules are asked how many more instances of one request fit."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -28,8 +28,6 @@ Progress = Callable[[int], object]  # it is told how many more instances have be
 
 @dataclass(frozen=True)
 class Room:
-    """For each row of the table, once no more instances fit."""
-
     resources: dict[str, int]  # of one instance
     counts: Column
     eligible: Mask  # in service, and of the kind that the request needs
@@ -42,7 +40,6 @@ class Room:
         return int(self.counts.sum())
 
     def limits(self, among: Mask | Rows) -> dict[str, int]:
-        """How many of these hosts each resource or rule stops, the commonest first."""
         counts = Counter({name: int(np.count_nonzero(mask[among])) for name, mask in self.stopped_by.items()})
         return dict((+counts).most_common())
 
@@ -101,7 +98,7 @@ class _Counter:
         return low
 
     def _one_by_one(self, progress: Progress | None) -> Column:
-        """Assume whole claims, which plugins and group rules can see. A round puts one on each host that it can."""
+        """Assume whole claims, which plugins and group rules can see. A round puts one on each host."""
         counts, placed = np.zeros(len(self._view), np.int64), 0
         template = self._spec.instance("", self._demand.total)
         while rows := self._next_rows():

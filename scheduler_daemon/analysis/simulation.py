@@ -1,5 +1,3 @@
-"""Replaying a trace through the engine."""
-
 import heapq
 import time
 from collections import Counter
@@ -47,7 +45,6 @@ class Outcome:
 
     @property
     def stranded(self) -> dict[str, float]:
-        """At the fullest of the sampled moments."""
         return max(self.timeline, key=lambda moment: max(moment.use.values())).stranded
 
 
@@ -73,10 +70,8 @@ def _spec(size: Size) -> RequestSpec:
 class _Replay:
     def __init__(self, policy: Policy, fleet: FleetSnapshot, trace: Sequence[Lifetime], seed: int) -> None:
         self._policy, self._trace = policy, sorted(trace, key=lambda each: each.start)
-        self._view, self._inputs = (
-            OfflineFleet(fleet).view(),
-            DecisionInputs(Context(), np.random.default_rng(seed)),
-        )
+        self._view = OfflineFleet(fleet).view()
+        self._inputs = DecisionInputs(Context(), np.random.default_rng(seed))
         self._clock_offset = time.time() - self._trace[0].start
         self._ends: list[tuple[float, str]] = []
         self._outcome = Outcome(Counter(each.size for each in trace))

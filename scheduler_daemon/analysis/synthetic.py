@@ -1,5 +1,3 @@
-"""A made-up workload and fleet, for trying the simulator with no data."""
-
 import numpy as np
 
 from scheduler_daemon.model.node import Node
@@ -21,7 +19,7 @@ def synthetic_fleet() -> FleetSnapshot:
 
 
 def synthetic_trace(requests: int, seed: int, room: dict[str, int]) -> list[Lifetime]:
-    """Random arrivals over two weeks, with lifetimes stretched until the peak nearly fills `room`."""
+    """Return random arrivals over two weeks, with lifetimes stretched until the peak nearly fills `room`."""
     random = np.random.default_rng(seed)
     vcpus, gigabytes = (
         random.choice([*odds], requests, p=[*odds.values()]) for odds in (_VCPUS, _GB_FOR_A_VCPU)

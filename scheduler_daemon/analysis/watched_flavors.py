@@ -1,5 +1,3 @@
-"""The flavors that [capacity] names."""
-
 from typing import NamedTuple
 
 from scheduler_daemon.conf.pairs import parse_pairs

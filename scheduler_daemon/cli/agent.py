@@ -1,5 +1,3 @@
-"""The command `scheduler-agent`."""
-
 import argparse
 import logging
 import os

@@ -1,5 +1,3 @@
-"""`schedctl aggregate`: sets of hosts with metadata, and so zones."""
-
 import argparse
 from collections.abc import Callable
 from typing import Any

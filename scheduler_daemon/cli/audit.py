@@ -1,5 +1,3 @@
-"""`schedctl audit`: whether the ledger adds up."""
-
 import argparse
 
 from scheduler_daemon.cli import output

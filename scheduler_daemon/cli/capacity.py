@@ -1,5 +1,3 @@
-"""`schedctl capacity`: how many more instances fit."""
-
 import argparse
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,5 +1,3 @@
-"""A picture of how several policies fared on one trace."""
-
 import io
 from collections import Counter
 from collections.abc import Mapping
@@ -15,7 +13,6 @@ _STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right
 
 
 def check_chart_path(path: Path) -> None:
-    """Before a long replay, and not after it."""
     if path.suffix.lower() not in _FORMATS:
         raise InvalidInput(f"--chart: the name must end in one of {', '.join(_FORMATS)}")
     if not path.parent.is_dir():

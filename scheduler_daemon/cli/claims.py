@@ -1,5 +1,3 @@
-"""`schedctl claim`: room that is held for instances which no host has reported yet."""
-
 import argparse
 
 import msgspec

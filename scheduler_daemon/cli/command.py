@@ -1,5 +1,3 @@
-"""What every command shares: config options, logging and exit statuses."""
-
 import argparse
 import logging
 import os

@@ -1,5 +1,3 @@
-"""`schedctl config check`: the policy that a config puts in force, and its mistakes."""
-
 import argparse
 from typing import Any
 

@@ -1,5 +1,3 @@
-"""The command `scheduler-daemon`."""
-
 import os
 
 # Columns are far too short for threads to pay, and workers already fill the cores.

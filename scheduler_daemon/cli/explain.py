@@ -1,5 +1,3 @@
-"""`schedctl explain`: what the daemon would decide, and why."""
-
 import argparse
 from typing import Any
 

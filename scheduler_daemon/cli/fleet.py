@@ -1,5 +1,3 @@
-"""`schedctl fleet`: the whole store, to and from a file."""
-
 import argparse
 import sys
 from pathlib import Path

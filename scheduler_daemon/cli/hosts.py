@@ -1,5 +1,3 @@
-"""`schedctl host`: looking at nodes, and taking them in and out of service."""
-
 import argparse
 import sys
 from typing import Any

@@ -1,5 +1,3 @@
-"""The fleet and the requests that a what-if command works on."""
-
 import argparse
 import re
 import sys
@@ -49,7 +47,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _size(text: str, unit: str) -> int:
-    """In whole `unit`s, rounded up."""
     match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?(?:([MGT])(?:I?B)?)?", text.strip().upper())
     if not match:
         raise argparse.ArgumentTypeError(f"expected a size such as 512M or 8G, got {text!r}")
@@ -110,7 +107,7 @@ def answer_each(
     show: Callable[[SelectCall], int],
     no_answer: dict[str, object],
 ) -> int:
-    """The worst exit status. One invalid request among several does not cost the others their answers."""
+    """Return the worst exit status. One invalid request does not cost the others their answers."""
     status = 0
     for number, call in enumerate(calls, 1):
         if len(calls) > 1 and output_format == "table":

@@ -1,5 +1,3 @@
-"""The live fleet, for the commands that inspect and change it."""
-
 import fnmatch
 from collections.abc import Collection, Iterable
 
@@ -19,8 +17,6 @@ STATES = {"up": "green", "down": "red", "disabled": "yellow"}
 
 
 class LiveFleet:
-    """With `names`, it may hold only those hosts."""
-
     def __init__(self, config: Config, names: Collection[str] = ()) -> None:
         self.store = Store(config.settings)
         self._default_zone = config.settings.general.default_availability_zone

@@ -1,5 +1,3 @@
-"""The command `scheduler-nova-sync`."""
-
 import argparse
 import logging
 import signal

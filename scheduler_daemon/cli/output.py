@@ -1,5 +1,3 @@
-"""Printing for people and for programs."""
-
 import json
 import os
 import re
@@ -38,7 +36,6 @@ def warn(text: str) -> None:
 
 
 def answer(output_format: str, data: object, text: str) -> int:
-    """The end of a command that changes something."""
     if output_format == "json":
         print_json(data)
     else:
@@ -56,7 +53,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def print_fields(fields: Iterable[tuple[str, object]]) -> None:
-    """Names and values, less those that are empty."""
+    """Print names and values, less those that are empty."""
     _print_columns([each for each in fields if each[1] not in ("", None)], [False, False], ruled=False)
 
 
@@ -113,7 +110,7 @@ def duration(seconds: float) -> str:
 
 
 def natural(name: str) -> list[tuple[int, str]]:
-    """A sort key that puts host-2 before host-10."""
+    """Return a sort key that puts host-2 before host-10."""
     return [(int(digits or -1), text) for digits, text in re.findall(r"([0-9]+)|([^0-9]+)", name)]
 
 
@@ -123,7 +120,7 @@ def counted(number: int, noun: str) -> str:
 
 @contextmanager
 def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """A bar on standard error, if that is a terminal. It yields what advances it."""
+    """Show a bar on standard error, if that is a terminal, and yield the function that advances it."""
     with Progress(
         console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
     ) as bar:

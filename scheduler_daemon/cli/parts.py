@@ -1,5 +1,3 @@
-"""Showing a node's cells, devices and providers, and an instance's place among them."""
-
 from collections.abc import Iterator
 
 from scheduler_daemon.cli.output import Coloured, amount, amounts, usage
@@ -52,7 +50,6 @@ def part_rows(fleet: Fleet, row: int) -> Iterator[tuple[str, str, Coloured | str
 
 
 def place_of(instance: Instance) -> str:
-    """Empty for one that uses none of them."""
     parts = []
     for use in instance.numa or ():
         held = [

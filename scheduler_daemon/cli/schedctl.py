@@ -1,5 +1,3 @@
-"""The command `schedctl`."""
-
 import argparse
 
 import shtab

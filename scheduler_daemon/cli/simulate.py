@@ -1,5 +1,3 @@
-"""`schedctl simulate`: how policies would fare on a workload."""
-
 import argparse
 from collections import Counter
 from pathlib import Path
@@ -91,7 +89,6 @@ def _simulate(arguments: argparse.Namespace, config: Config) -> int:
 
 
 def _policy_with(config: Config, path: str) -> tuple[Config, Policy]:
-    """The file under comparison takes the place of the config's own policy file."""
     if path.lower().endswith(".json"):
         return config, checked_policy(config, overlaid(config.settings, read_policy_file(path)))
     own = config.with_file(path)

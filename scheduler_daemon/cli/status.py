@@ -1,5 +1,3 @@
-"""`schedctl status`: whether the whole deployment is healthy."""
-
 import argparse
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -1,5 +1,3 @@
-"""Declaring schedctl's subcommands."""
-
 import argparse
 from collections.abc import Callable
 from typing import Any

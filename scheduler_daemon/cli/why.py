@@ -1,5 +1,3 @@
-"""`schedctl why`: what was decided for an instance."""
-
 import argparse
 import re
 import time

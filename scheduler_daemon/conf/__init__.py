@@ -1,1 +1,0 @@
-"""Options, and reading them from files."""

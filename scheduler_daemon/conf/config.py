@@ -1,5 +1,3 @@
-"""A process's whole configuration, read and checked at once."""
-
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -35,7 +33,7 @@ class InvalidOptions(InvalidInput):
 
 
 class Config:
-    """Options from `files`, then from the `*.conf` files in `dirs`, then from `overrides`; later ones win.
+    """Options come from `files`, then the `*.conf` files in `dirs`, then `overrides`; later ones win.
 
     `overrides` maps sections to options, as in `{"store": {"key_prefix": "lab"}}`. With no argument at all,
     the default file is read if it exists.
@@ -96,7 +94,7 @@ class Config:
         return entries[-1] if entries and entries[-1].value else None
 
     def with_file(self, path: str | Path) -> "Config":
-        """This config with one more file, which wins over the others, and with no policy file."""
+        """Return this config with one more file, which wins over the others, and with no policy file."""
         files, dirs, overrides = self._sources
         scheduler = {**overrides.get("scheduler", {}), "json_config_location": ""}
         return Config(

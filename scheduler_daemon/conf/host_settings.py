@@ -1,5 +1,3 @@
-"""The options that describe a compute host."""
-
 from typing import Annotated
 
 from msgspec import Struct, field
@@ -9,8 +7,6 @@ from scheduler_daemon.model.fields import Amount, Ratio, Symbol, Uuid
 
 
 class HostDefaults(Struct, frozen=True):
-    """These options stand in [DEFAULT]."""
-
     report_interval: Annotated[Seconds, doc("Agent: seconds between heartbeats.")] = 10
     my_ip: Annotated[str, doc("Agent: the address to report as host_ip.")] = ""
     reserved_host_cpus: Annotated[Amount, doc("Agent: CPUs kept for the host itself.")] = 0

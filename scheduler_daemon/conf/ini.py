@@ -1,4 +1,4 @@
-"""Config files as people write them.
+"""Config files are read as people write them.
 
 oslo.config's own parser joins an indented key to the value above it, keeps a comment at the end of a line
 as part of the value, and cannot read a byte-order mark. This one gives what the writer meant, with lines.
@@ -62,7 +62,7 @@ def read_entries(path: str | Path) -> list[Entry]:
 
 
 def _goes_on(above: Entry, text: str) -> bool:
-    """Whether an indented line belongs to the value above it."""
+    """Return whether an indented line belongs to the value above it."""
     if _SECTION.fullmatch(text):
         return False
     key = re.match(r"(\w+)\s*=", text)
@@ -74,7 +74,6 @@ def _goes_on(above: Entry, text: str) -> bool:
 
 
 def tidy_value(entry: Entry) -> str:
-    """The value as oslo.config should see it."""
     option, value = entry.option, entry.value
     if option is None:
         return _unquoted(value)

@@ -1,4 +1,4 @@
-"""Options under old, misplaced or misspelt names."""
+"""Options may stand under old, misplaced or misspelt names."""
 
 import difflib
 from dataclasses import replace
@@ -71,7 +71,7 @@ class Complaint(NamedTuple):
 
 
 def with_current_name(entry: Entry) -> Entry | None:
-    """The entry under today's name, if it stands under an old one."""
+    """Return the entry under today's name, if it stands under an old one."""
     if entry.section != DEFAULT or entry.key not in _OLD_DEFAULT_NAMES:
         return None
     section, key = _OLD_DEFAULT_NAMES[entry.key]

@@ -1,5 +1,3 @@
-"""The types that options are declared with."""
-
 from typing import Annotated
 
 from msgspec import Meta

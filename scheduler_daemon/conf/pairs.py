@@ -1,5 +1,3 @@
-"""Options whose items have two parts: NAME=NUMBER, or HOST:PORT."""
-
 import math
 import re
 
@@ -22,7 +20,6 @@ def parse_pairs(option: str, items: list[str]) -> list[tuple[str, float]]:
 
 
 def parse_address(option: str, text: str, default_port: int | None = None) -> tuple[str, int]:
-    """HOST:PORT, with an IPv6 address in brackets."""
     match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:\[\]/@\s]*))(?::([0-9]{1,5}))?", text)
     port = match and int(match[3] or default_port or 0)
     if not (match and port and port < 65536):

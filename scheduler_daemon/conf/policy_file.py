@@ -1,5 +1,3 @@
-"""The JSON policy file, whose options stand in for those of the config."""
-
 import msgspec
 
 from scheduler_daemon.conf.settings import Settings
@@ -13,7 +11,7 @@ _NOT_POLICY = ("workers", "json_config_location")
 
 
 def with_policy_file(settings: Settings) -> Settings:
-    """`settings`, with the policy file that they name laid over them."""
+    """Return `settings` with the policy file that they name laid over them."""
     path = settings.scheduler.json_config_location
     return overlaid(settings, read_policy_file(path) if path else None)
 

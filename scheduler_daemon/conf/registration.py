@@ -1,5 +1,3 @@
-"""Our options as oslo.config's, beside those of the libraries that we configure."""
-
 import copy
 import socket
 from functools import cache
@@ -50,7 +48,6 @@ def section_of(settings_field: str) -> str:
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
-    """Our options by section."""
     return [
         (section_of(section.name), [_option(field) for field in msgspec.structs.fields(section.type)])
         for section in msgspec.structs.fields(Settings)
@@ -73,7 +70,7 @@ def _option(field: msgspec.structs.FieldInfo) -> cfg.Opt:
 
 
 def list_sample_opts() -> list[tuple[str, list[cfg.Opt]]]:
-    """For the sample generator: our options, and the few of the libraries' that a deployment needs."""
+    """List our options for the sample generator, and the few of the libraries' that a deployment needs."""
     sample = dict(list_opts())
     for (section, name), text in _LIBRARY_HELP.items():
         option = copy.copy(known_options()[section][name])
@@ -85,7 +82,6 @@ def list_sample_opts() -> list[tuple[str, list[cfg.Opt]]]:
 
 @cache
 def known_options() -> dict[str, dict[str, cfg.Opt]]:
-    """Every option that a process of ours reads, by section and name."""
     known: dict[str, dict[str, cfg.Opt]] = {}
     for section, options in [*list_opts(), *messaging_options.list_opts(), *log_options.list_opts()]:
         known.setdefault(str(section or DEFAULT), {}).update({option.dest: option for option in options})

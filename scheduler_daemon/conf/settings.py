@@ -1,4 +1,4 @@
-"""Our options, one class for each section. A field's `title` is its help in the sample config."""
+"""Each section of options is a class. A field's `title` is its help in the sample config."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Nova's options that bear on placement and that cannot be honoured here, so that start-up stops."""
+"""These options of Nova's bear on placement and cannot be honoured here, so start-up stops."""
 
 from collections.abc import Collection, Iterator
 

@@ -1,1 +1,1 @@
-"""Turns a request and a fleet into a plan, with no I/O."""
+"""The engine turns a request and a fleet into a plan, with no I/O."""

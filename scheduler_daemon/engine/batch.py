@@ -1,4 +1,4 @@
-"""Many instances of one request, rescoring only the chosen host between them."""
+"""Between a request's many instances, only the chosen host is scored again."""
 
 from dataclasses import replace
 
@@ -16,15 +16,13 @@ from scheduler_daemon.weights.base import Weigher
 
 
 class _Scores:
-    """One weigher's scores in a batch. Hosts that have dropped out do not count for the ends of its scale."""
-
     def __init__(self, weighing: Weighing, is_left: Mask) -> None:
         self._weighing, self._is_left = weighing, is_left
         self._multipliers = np.broadcast_to(weighing.multiplier, len(is_left))
         self._rescale()
 
     def change(self, index: int, value: float) -> bool:
-        """Set a host's value, also if it has just dropped out, and return whether others' scores changed too."""
+        """Set a host's value, even if it has just dropped out, and return whether other scores changed."""
         values, (low, high) = self._weighing.values, self._scale
         old, stays = values.item(index), self._is_left[index]
         if value == old and stays:
@@ -45,7 +43,7 @@ class _Scores:
 
 
 class Batch:
-    """It asks the rules how every host would fare with one more instance, and again when one gets a second.
+    """A batch asks the rules how each host would fare with one more instance, and again when it must.
 
     Every rule must guarantee `PER_HOST`.
     """

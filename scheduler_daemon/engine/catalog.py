@@ -1,5 +1,3 @@
-"""The built-in rules, by the names that a config uses."""
-
 from types import ModuleType
 from typing import Any
 

@@ -1,5 +1,3 @@
-"""One pass of a policy's rules over the fleet, for one instance."""
-
 from collections.abc import Collection
 
 import numpy as np

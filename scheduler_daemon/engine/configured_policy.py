@@ -1,5 +1,3 @@
-"""Building the policy from a config and the policy file that it names."""
-
 import logging
 
 from scheduler_daemon.conf.config import Config

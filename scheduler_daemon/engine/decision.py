@@ -1,4 +1,4 @@
-"""One request's decision. The daemon, `explain` and `simulate` all come here."""
+"""The daemon, `explain` and `simulate` all decide here."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -34,8 +34,6 @@ _WIDEST_SPREAD = 256
 
 @dataclass(frozen=True)
 class DecisionInputs:
-    """What a decision depends on besides the policy, the fleet and the call."""
-
     context: Context
     random: np.random.Generator
     deadline: float = math.inf  # by the monotonic clock

@@ -1,5 +1,3 @@
-"""How hosts are ranked, and what the rules see of them."""
-
 from abc import ABC, abstractmethod
 
 from scheduler_daemon.engine.shortlist import Shortlist
@@ -10,7 +8,7 @@ from scheduler_daemon.rules.rule import Guarantee, Rule
 
 
 class Driver(Rule, ABC):
-    """Ranks the hosts that have room and break no hard rule, so no driver can overbook."""
+    """A driver ranks the hosts that have room and break no hard rule, so it cannot overbook."""
 
     @abstractmethod
     def rank(self, hosts: Shortlist) -> None:
@@ -26,7 +24,7 @@ class FilterScheduler(Driver):
 
 
 class RandomScheduler(Driver):
-    """Any host that passes the filters, with equal chances."""
+    """Choose any host that passes the filters, with equal chances."""
 
     def rank(self, hosts: Shortlist) -> None:
         hosts.apply_filters()
@@ -34,14 +32,14 @@ class RandomScheduler(Driver):
 
 
 class HostManager(Rule):
-    """Decides what the driver, the enabled filters and the weighers see. Hard rules see the truth."""
+    """A host manager decides what the driver, filters and weighers see. Hard rules see the truth."""
 
     guaranteed = Guarantee.ALL
 
     def visible(self, fleet: Fleet, request: Request) -> Mask | None:
-        """True for each host to offer; None offers all."""
+        """Return True for each host to offer, or None to offer all."""
         return None
 
     def view(self, fleet: Fleet, request: Request) -> Fleet:
-        """The fleet as it is, or one made by `fleet.replace`."""
+        """Return the fleet as it is, or one made by `fleet.replace`."""
         return fleet

@@ -1,5 +1,3 @@
-"""Why a decision came out as it did, read from the masks and scores that made it."""
-
 from collections import Counter
 
 import numpy as np
@@ -41,8 +39,6 @@ class Rejected(Struct):
 
 
 class Explanation(Struct):
-    """Of one instance. `passed` runs from the best host down, and `rejected` from the nearest miss."""
-
     hosts: int
     funnel: list[Stage]
     passed: list[Passed]
@@ -97,7 +93,7 @@ def _rejected(funnel: Funnel, request: Request, truth: Fleet) -> list[Rejected]:
 
 
 def _shortfall(fleet: Fleet, request: Request) -> Column:
-    """The shares of the asked amounts that each host lacks, summed."""
+    """Return the shares of the asked amounts that each host lacks, summed."""
     total = np.zeros(len(fleet))
     for name, asked in request.demand.resources.items():
         if name not in table_of(fleet).provided_classes:

@@ -1,5 +1,3 @@
-"""The rules that a config puts in force."""
-
 import copy
 import hashlib
 from collections.abc import Callable, Iterable
@@ -43,7 +41,7 @@ class InvalidPolicy(InvalidInput):
 
 
 class Policy:
-    """It never changes: a reload makes a new one, so a request sees one policy throughout."""
+    """A policy never changes: a reload makes a new one, so a request sees one policy throughout."""
 
     def __init__(self, settings: Settings) -> None:
         options = settings.scheduler

@@ -1,5 +1,3 @@
-"""Picking the best few of many scored hosts."""
-
 from collections.abc import Collection
 
 import numpy as np
@@ -10,13 +8,11 @@ _HANDFUL = 200  # sorting so many costs less than thinning them out first
 
 
 class Ranking:
-    """Rows of the fleet with their totals. Of equals, the first by name is best."""
-
     def __init__(self, rows: Rows, totals: Column, name_order: Rows) -> None:
         self._rows, self._totals, self._name_order = rows, totals, name_order
 
     def pick(self, random: np.random.Generator, subset: int, shuffle_ties: bool) -> int:
-        """One of the `subset` best."""
+        """Return one of the `subset` best."""
         tied = self._rows.take((self._totals == self._totals.max()).nonzero()[0])
         if shuffle_ties and len(tied) >= subset:
             return int(tied[random.integers(len(tied))])
@@ -26,7 +22,6 @@ class Ranking:
         return choices[random.integers(len(choices))]
 
     def best(self, count: int, without: Collection[int] = (), among: Mask | None = None) -> list[int]:
-        """Best first."""
         rows, totals = self._rows, self._totals
         if among is not None:
             inside = among.take(rows)

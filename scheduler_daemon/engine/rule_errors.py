@@ -1,5 +1,3 @@
-"""Naming the rule that raised an exception."""
-
 from scheduler_daemon.model.errors import InvalidRequest, PluginError
 from scheduler_daemon.rules.request import DeadlineExceeded
 

@@ -1,7 +1,7 @@
-"""Scoring only the hosts that can be among the best, with proof that no other can.
+"""Only the hosts that can be among the best are scored, with proof that no other can.
 
-A survey weighs every host. It keeps as candidates the best and those that fix the ends of each weigher's scale,
-and it keeps bounds on the rest. A host that changes becomes a candidate, so the bounds go on holding.
+A survey weighs every host. Its candidates are the best and those at the ends of each weigher's scale, and it
+keeps bounds on the rest. A host that changes becomes a candidate, so the bounds go on holding.
 """
 
 from collections.abc import Sequence
@@ -31,14 +31,12 @@ class BestHosts(NamedTuple):
 
 
 class _Bounds(NamedTuple):
-    """What a survey knows of one weigher for the hosts that are no candidates."""
-
     values: Range
     multipliers: Range
     scale: Range
 
     def most_gained(self, scale: Range) -> float:
-        """Return the most that one of them gains on another scale. Scores are linear, so that is at a corner."""
+        """Return the most that one of the rest gains on another scale. That is at a corner of the bounds."""
         shifts = [scale.share(value) - self.scale.share(value) for value in self.values]
         return float(max(shift * multiplier for shift in shifts for multiplier in self.multipliers))
 
@@ -46,7 +44,7 @@ class _Bounds(NamedTuple):
 def best_hosts(
     fleet: Fleet, request: Request, weighers: Sequence[Any], left: Mask, fewest: int
 ) -> BestHosts | None:
-    """Return at least `fewest` of the best in `left`, which are all in service, or None if that is not proven."""
+    """Return at least `fewest` of the best in `left`, or None if they cannot be proven to be the best."""
 
     def update(survey: _Survey | None, changed: Rows) -> _Survey:
         if survey is None:
@@ -75,10 +73,8 @@ class _Survey:
             return
         steady = (each for each in weighers if Guarantee.STEADY in each.guarantees(request))
         weighings = weigh_all(steady, fleet, request, rows)
-        totals, is_rest = (
-            total_of((each.scores() for each in weighings.values()), len(rows)),
-            np.ones(len(rows), bool),
-        )
+        totals = total_of((each.scores() for each in weighings.values()), len(rows))
+        is_rest = np.ones(len(rows), bool)
         is_rest[totals.argpartition(-best)[-best:]] = False
         for each in weighings.values():
             is_rest[each.values.argpartition(-KEPT_AT_EACH_END)[-KEPT_AT_EACH_END:]] = False

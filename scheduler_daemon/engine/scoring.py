@@ -1,4 +1,4 @@
-"""From a weigher's values to scores. A whole pass and both shortcuts all score with this."""
+"""A whole pass and both shortcuts all turn values into scores with this."""
 
 import math
 from collections.abc import Iterable
@@ -26,8 +26,6 @@ class Range(NamedTuple):
 
 
 class Weighing:
-    """One weigher's values for some hosts. A value that is not a finite number counts as the lowest."""
-
     def __init__(self, values: Column, multiplier: Any, minval: float | None, maxval: float | None) -> None:
         self.multiplier, self.minval, self.maxval = multiplier, minval, maxval
         self.values = np.asarray(values, float)

@@ -1,5 +1,3 @@
-"""Turning chosen rows into the selections that a caller gets."""
-
 from collections.abc import Iterable, Mapping
 
 from scheduler_daemon.engine.policy import Policy
@@ -22,10 +20,8 @@ def selections_of(
 ) -> list[list[Selection]]:
     """Return each primary, followed by the alternates of its cell."""
     view, spec = view_of(request), request.spec
-    assigner, plain = (
-        assigner_for(Fleet(view, policy.ratio_keys), request),
-        spec.instance("", request.demand.total),
-    )
+    assigner = assigner_for(Fleet(view, policy.ratio_keys), request)
+    plain = spec.instance("", request.demand.total)
 
     def selection(row: int, claim: PlannedClaim | None) -> Selection:
         record, instance = view.records[row], claim.instance if claim else plain

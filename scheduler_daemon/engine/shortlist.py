@@ -1,5 +1,3 @@
-"""The hosts that are still in the running for one instance."""
-
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,8 +21,6 @@ from scheduler_daemon.weights.base import Weigher
 
 @dataclass(slots=True)
 class Step:
-    """One filter's part in a request."""
-
     rule: Filter
     fleet: Fleet  # as the rule last saw it
     passes: Mask | None = None
@@ -35,7 +31,6 @@ class Step:
 
     @property
     def rejected(self) -> Mask | None:
-        """The hosts that it was the first to reject. Only a failure or an explanation needs them."""
         if self.offered is None or self.passes is None:
             return self.dropped
         latest = self.offered > self.passes
@@ -44,7 +39,7 @@ class Step:
 
 @dataclass
 class Funnel:
-    """What the filters have done so far in a request. A host that drops out stays out."""
+    """The funnel records what the filters have done in a request. A host that drops out stays out."""
 
     left: Mask
     steps: dict[str, Step] = field(default_factory=dict)
@@ -79,7 +74,6 @@ class Shortlist:
 
     @property
     def rows(self) -> Rows:
-        """The hosts' rows in `fleet`, rising."""
         if self._rows is None:
             self._rows = read_only(self._funnel.left.nonzero()[0])
         return self._rows
@@ -182,7 +176,7 @@ class Shortlist:
 
 
 class FixedFilter(Filter):
-    """It shows, as a step of the funnel, a verdict that was reached elsewhere."""
+    """This shows a verdict that was reached elsewhere as a step of the funnel."""
 
     RUN_ON_REBUILD = True
 

@@ -1,5 +1,3 @@
-"""Telling whether a change of aggregates bears on a decision."""
-
 from dataclasses import replace
 
 from msgspec import structs

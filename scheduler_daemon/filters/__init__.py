@@ -1,4 +1,4 @@
-"""Rules that say which hosts may take an instance. A plugin in Nova's form imports its base class from here."""
+"""Filters say which hosts may take an instance. A plugin in Nova's form imports its base class here."""
 
 from scheduler_daemon.filters.base import BaseHostFilter
 

@@ -1,5 +1,3 @@
-"""Rules that read the metadata of a host's aggregates."""
-
 from abc import abstractmethod
 from collections.abc import Hashable
 from typing import Generic, TypeVar
@@ -19,11 +17,11 @@ TENANT_KEY = "filter_tenant_id"
 
 
 class _MembershipFilter(StaticFilter, Generic[Asked]):
-    """Judges each distinct set of aggregates once, and remembers the answer for like requests."""
+    """This judges each distinct set of aggregates once, and remembers the answer for like requests."""
 
     @abstractmethod
     def asked(self, fleet: Fleet, request: Request) -> Asked | None:
-        """All that `objection` needs of the request and the options; None if there is nothing to check."""
+        """Return all that `objection` needs of the request and options, or None if there is no check."""
 
     @abstractmethod
     def objection(self, member: Membership, asked: Asked) -> str | None: ...
@@ -116,7 +114,7 @@ class AggregateTypeAffinityFilter(_MembershipFilter[str]):
 
 
 class TenantAggregateFilter(_MembershipFilter[frozenset[str]]):
-    """Nova's pre-filter `limit_tenants_to_placement_aggregate`: a project stays in its own aggregates."""
+    """Keep a project in its own aggregates, for `limit_tenants_to_placement_aggregate`."""
 
     def asked(self, fleet: Fleet, request: Request) -> frozenset[str] | None:
         # Unlike AggregateMultiTenancyIsolation, this does not split a value at commas.
@@ -136,7 +134,7 @@ class TenantAggregateFilter(_MembershipFilter[frozenset[str]]):
 
 
 class IsolatedAggregateFilter(_MembershipFilter[frozenset[str]]):
-    """Nova's pre-filter `enable_isolated_aggregate_filtering`: an aggregate can demand traits of requests."""
+    """Let an aggregate demand traits of requests, for `enable_isolated_aggregate_filtering`."""
 
     def asked(self, fleet: Fleet, request: Request) -> frozenset[str]:
         groups = request.demand.numbered.groups if request.demand.numbered else ()

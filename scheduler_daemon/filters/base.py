@@ -1,5 +1,3 @@
-"""The two forms of a filter."""
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
@@ -14,7 +12,7 @@ from scheduler_daemon.rules.rule import Guarantee, Rule
 
 
 class Filter(Rule, ABC):
-    """A filter in column form: it judges every host at once."""
+    """A filter in column form judges every host at once."""
 
     RUN_ON_REBUILD = False
     run_filter_once_per_request = False
@@ -23,38 +21,35 @@ class Filter(Rule, ABC):
 
     @abstractmethod
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
-        """True for each host that may take the instance; None if there is nothing to check."""
+        """Return True for each host that may take the instance, or None if there is nothing to check."""
 
     def reason(self, host: HostState, request: Request) -> str:
-        """Why this host did not pass, for an operator."""
         return f"does not pass {self.name}"
 
     def cause(self, request: Request) -> str:
-        """What follows a count of hosts in NoValidHost. A tenant reads it, so it names no host."""
+        """Return what follows a count of hosts in NoValidHost. A tenant reads it, so it names no host."""
         return f"fail {self.name}"
 
     def causes(self, fleet: Fleet, request: Request, rejected: Mask) -> Mapping[str, int]:
         return {self.cause(request): int(np.count_nonzero(rejected))}
 
     def limits(self, fleet: Fleet, request: Request, row: int) -> Mapping[str, int]:
-        """Limits by pool that the claim must hold on the chosen node, whatever other workers do."""
+        """Return limits by pool that the claim must hold on the chosen node, whatever other workers do."""
         return {}
 
 
 class LoadFilter(Filter):
-    """A built-in filter that judges each host alone, and that a host can only start to fail as it fills."""
+    """This judges each host alone, and a host can only start to fail it as it fills."""
 
     guaranteed = Guarantee.PER_HOST | Guarantee.MONOTONIC
 
 
 class StaticFilter(LoadFilter):
-    """A built-in filter whose verdicts do not change as instances are placed."""
-
     run_filter_once_per_request = True
 
 
 class BaseHostFilter:
-    """A filter in Nova's form: define `host_passes`, or `filter_all`."""
+    """A filter in Nova's form defines `host_passes` or `filter_all`."""
 
     RUN_ON_REBUILD = False
     run_filter_once_per_request = False
@@ -69,5 +64,5 @@ class BaseHostFilter:
         return self.host_passes(obj, spec_obj)
 
     def run_filter_for_index(self, index: int) -> bool:
-        """Whether to run for a request's instance of this number, counted from 0."""
+        """Return whether to run for a request's instance of this number, counted from 0."""
         return index == 0 or not self.run_filter_once_per_request

@@ -1,5 +1,3 @@
-"""What a flavor or an image asks of the hypervisor."""
-
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple

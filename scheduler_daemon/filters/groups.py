@@ -1,4 +1,4 @@
-"""The hard policies of server groups. The claim checks them again."""
+"""The claim checks these hard policies of server groups again."""
 
 from collections.abc import Collection
 
@@ -19,10 +19,8 @@ class ServerGroupAntiAffinityFilter(Filter):
         group = request.spec.instance_group
         if not group or group.policy != "anti-affinity":
             return None
-        has_room, own = (
-            members_of(request).counts < group.most_on_a_host,
-            request.hosts_of([request.instance_uuid]),
-        )
+        has_room = members_of(request).counts < group.most_on_a_host
+        own = request.hosts_of([request.instance_uuid])
         return has_room | fleet.is_host(own) if own else has_room
 
     def reason(self, host: HostState, request: Request) -> str:

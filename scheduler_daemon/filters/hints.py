@@ -1,5 +1,3 @@
-"""Scheduler hints that place an instance near to, or away from, something."""
-
 import ipaddress
 
 from scheduler_daemon.filters.base import StaticFilter

@@ -1,5 +1,3 @@
-"""Hosts that the config sets aside for some images."""
-
 from scheduler_daemon.filters.base import StaticFilter
 from scheduler_daemon.fleet.column_cache import Mask
 from scheduler_daemon.fleet.fleet import Fleet

@@ -1,4 +1,4 @@
-"""The hint `query`: a tenant's own condition on host attributes, such as [">=", "$free_ram_mb", 1024]."""
+"""The hint `query` is a tenant's condition on host attributes, such as [">=", "$free_ram_mb", 1024]."""
 
 import json
 import operator
@@ -105,7 +105,7 @@ def _is_variable(operand: object) -> bool:
 
 
 def _apply(word: str, operands: Sequence[Any]) -> Any:
-    """One operator on one host's values. As in Nova, missing values drop out, and `not` gives a list."""
+    """Apply one operator to one host's values. As in Nova, missing ones drop out, and `not` gives a list."""
     values = [operand for operand in operands if operand is not None]
     if word == "not":
         return [not value for value in values]
@@ -122,8 +122,6 @@ def _apply(word: str, operands: Sequence[Any]) -> Any:
 
 
 class _Varying:
-    """Categorical values, and for each host the index of its own."""
-
     def __init__(self, codes: Rows, values: Sequence[Any]) -> None:
         self.codes, self.values = codes, values
 
@@ -140,8 +138,6 @@ _Operand = Any | Column | _Varying  # a constant, or numbers that every host has
 
 
 class _Evaluation:
-    """One request's query. Between its instances only the columns of numbers change."""
-
     def __init__(self, query: list[Any], fleet: Fleet) -> None:
         self._query, self._fleet = query, fleet
         self._steps_left = _STEPS_FOR_A_REQUEST + _STEPS_FOR_A_HOST * len(fleet)

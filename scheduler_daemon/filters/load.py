@@ -1,5 +1,3 @@
-"""Limits on how much a host runs, and on what."""
-
 from collections.abc import Mapping
 
 import numpy as np

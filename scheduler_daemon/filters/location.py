@@ -1,5 +1,3 @@
-"""Where a request says that it must, or must not, go."""
-
 import numpy as np
 
 from scheduler_daemon.filters.base import StaticFilter

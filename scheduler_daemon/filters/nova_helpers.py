@@ -1,4 +1,4 @@
-"""The helper functions that plugins written for Nova import, under Nova's names."""
+"""Plugins written for Nova import these functions, under Nova's names."""
 
 import logging
 import math
@@ -48,7 +48,7 @@ def request_is_rebuild(spec_obj: Any) -> bool:
 def parse_options(
     opts: Iterable[str], sep: str = "=", converter: Callable[[str], Any] = str, name: str = ""
 ) -> list[tuple[str, Any]]:
-    """Pairs from items such as `key=value`. One that cannot be read is logged and left out."""
+    """Return pairs from items such as `key=value`. One that cannot be read is logged and left out."""
     pairs = []
     for item in opts:
         key, _, text = item.partition(sep)

@@ -1,4 +1,4 @@
-"""The capacity filters of the time before Placement. Capacity itself is always checked."""
+"""These filters predate Placement. Capacity itself is always checked."""
 
 from abc import abstractmethod
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Whether a host's providers, NUMA cells and PCI devices can take an instance. The claim holds them too."""
+"""A host's providers, NUMA cells and PCI devices must have room. The claim holds them too."""
 
 from collections.abc import Callable, Hashable
 
@@ -22,7 +22,7 @@ _FITS, _MISFIT, _PCI_MISFIT = range(3)
 def _search(
     fleet: Fleet, request: Request, shape: Hashable, hosts: Mask, judge: Callable[[Assigner, int], int]
 ) -> Column:
-    """Return a verdict on each of `hosts`, searching only those that have changed since the last like request."""
+    """Return a verdict on each of `hosts`, searching only those changed since the last like request."""
 
     def judge_rows(rows: Rows | slice) -> Column:
         assigner, verdicts = assigner_for(fleet, request, {}), np.zeros(len(hosts[rows]), np.int8)
@@ -103,7 +103,7 @@ class ProvidersFilter(Filter):
 
 
 def _classes_are_independent(fleet: Fleet, demand: Demand, sharing: Sharing) -> bool:
-    """Return whether the node itself must give the CPUs and have the traits, so each class can be judged alone."""
+    """Return whether the node itself must give the CPUs and traits, so each class can be judged alone."""
     cpus = {"VCPU", "PCPU"}
     return (
         not (demand.numbered or cpus.isdisjoint(demand.resources))

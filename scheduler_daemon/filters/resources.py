@@ -1,5 +1,3 @@
-"""Whether a host has the traits and the room that an instance needs."""
-
 from collections.abc import Iterator, Mapping
 from functools import reduce
 
@@ -60,7 +58,7 @@ class TraitsFilter(StaticFilter):
 def extra_needed(
     fleet: Fleet, request: Request, resource_class: str, asked: int | None = None
 ) -> Column | int:
-    """How much more of a class each host must give: less, where the instance already runs."""
+    """Return how much more of a class each host must give: less, where the instance already runs."""
     asked = request.demand.resources.get(resource_class, 0) if asked is None else asked
     if not (held := request.held_already(resource_class)):
         return asked

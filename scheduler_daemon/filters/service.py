@@ -1,5 +1,3 @@
-"""Whether a host is in service."""
-
 from collections.abc import Mapping
 
 import numpy as np

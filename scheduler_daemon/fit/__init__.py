@@ -1,1 +1,0 @@
-"""What a request demands, and whether it fits."""

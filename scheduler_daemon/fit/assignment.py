@@ -1,5 +1,3 @@
-"""Where on one node an instance would go: its providers, cells and devices."""
-
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
@@ -27,7 +25,7 @@ _NO_GROUPS = NumberedGroups((), False, ())
 
 
 def provided(fleet: Fleet, resource_class: str) -> Mask | None:
-    """The hosts on which a child or a shared provider has the class; None if there are none."""
+    """Return the hosts on which a child or a shared provider has the class; None if there are none."""
     table = table_of(fleet)
     if resource_class not in table.provided_classes:
         return None
@@ -40,7 +38,7 @@ def provided(fleet: Fleet, resource_class: str) -> Mask | None:
 
 
 def searched(fleet: Fleet, demand: Demand) -> Mask | None:
-    """The hosts whose providers must be searched; on the others the node's own columns decide."""
+    """Return the hosts whose providers must be searched; on the others the node's own columns decide."""
     if demand.numbered:
         return np.ones(len(fleet), bool)
     if table_of(fleet).provided_classes.keys().isdisjoint(demand.resources):
@@ -55,7 +53,7 @@ class _Supply(NamedTuple):
 
 
 class Assigner:
-    """For one instance of one request. What it already holds on a node counts as free there."""
+    """This places one instance on a node. What the instance already holds there counts as free."""
 
     def __init__(
         self, fleet: Fleet, demand: Demand, own_holdings: Mapping[int, Mapping[str, int]], pack_cells: bool
@@ -164,7 +162,7 @@ def _supply(
 def by_provider_uuid(
     table: FleetTable, row: int, instance: Instance, mappings: Mapping[str, list[str]]
 ) -> tuple[dict[str, dict[str, int]], dict[str, list[str]]]:
-    """An instance's amounts and its groups' providers, as Placement names them."""
+    """Return an instance's amounts and its groups' providers, as Placement names them."""
     if not mappings:
         return {}, {}
     record = table.records[row]

@@ -1,5 +1,3 @@
-"""The search for a cell of the node for each cell of an instance."""
-
 from collections.abc import Mapping
 
 from scheduler_daemon.fit.devices import DeviceStock
@@ -11,7 +9,7 @@ _MOST_DEAD_ENDS = 1024  # every set of ten cells
 
 
 class CellSearch:
-    """Finds the first assignment in the order of `cells`, and tries no set of cells twice."""
+    """This finds the first assignment in the order of `cells`, and tries no set of cells twice."""
 
     def __init__(
         self,
@@ -38,7 +36,7 @@ class CellSearch:
         return len(self._dead_ends) > _MOST_DEAD_ENDS
 
     def run(self) -> bool:
-        """Extends `chosen` to every cell of the guest, or leaves it as it was."""
+        """Extend `chosen` to every cell of the guest, or leave it as it was."""
         chosen, dead_ends = self.chosen, self._dead_ends
         index = len(chosen)
         if index == len(self.page_sizes):
@@ -68,7 +66,7 @@ class CellSearch:
         return verdict
 
     def can_match(self) -> bool:
-        """Whether each guest cell that is left can have a cell of its own, networks and devices aside."""
+        """Return whether each remaining guest cell can have a cell of its own, networks and devices aside."""
         return self._can_match(self._options())
 
     def _is_near_enough(self) -> bool:

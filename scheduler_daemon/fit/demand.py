@@ -1,5 +1,3 @@
-"""What one instance of a request needs from its node."""
-
 import logging
 import re
 from collections.abc import Collection, Mapping
@@ -64,7 +62,7 @@ def with_numbered(resources: Mapping[str, int], numbered: NumberedGroups | None)
 
 
 class Demands:
-    """Works out each demand once: a cloud's requests use few flavors and images."""
+    """Each demand is worked out once, since a cloud's requests use few flavors and images."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

@@ -1,5 +1,3 @@
-"""The PCI devices that a request asks for, by itself or through the configured aliases."""
-
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -59,7 +57,7 @@ class _Alias(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
 
 def parse_aliases(settings: Settings) -> Mapping[str, DeviceRequest]:
-    """The request for one device that each alias stands for. Raises InvalidInput."""
+    """Return the request for one device that each alias stands for, or raise InvalidInput."""
     return _aliases(tuple(settings.pci.alias))
 
 
@@ -110,7 +108,7 @@ def _kind(tags: Mapping[str, str | None]) -> DeviceKind:
 
 
 def _without_placement_tags(request: DeviceRequest, in_placement: bool) -> DeviceRequest:
-    """They mean nothing outside Placement, so they may be dropped only where the IDs say what is wanted."""
+    """Placement's tags mean nothing outside it, so they are dropped only where the IDs say what is wanted."""
     for tags in map(dict, request.kinds):
         for key in _PLACEMENT_TAGS:
             if tags.get(key) and (in_placement or not (tags.get("vendor_id") and tags.get("product_id"))):

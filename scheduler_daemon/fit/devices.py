@@ -1,5 +1,3 @@
-"""Which of a node's PCI pools give an instance its devices."""
-
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,15 +13,13 @@ _NETWORK_TYPES = ("type-VF", "type-PF", "vdpa")
 
 
 class _Source(NamedTuple):
-    """A pool that matches a request."""
-
     name: str
     cell: int | None
     allowed: bool  # a physical function, a vDPA or a remote-managed device goes only to those who ask for one
 
 
 class DeviceStock:
-    """A node's free devices, beside one instance's requests."""
+    """This matches one instance's requests with a node's free devices."""
 
     __slots__ = ("_free", "_layout", "_wants")
 
@@ -33,7 +29,7 @@ class DeviceStock:
         self._free = {name: max(0, pool.count - used.get(name, 0)) for name, pool in layout.pci_pools.items()}
 
     def take(self, cells: Collection[int] = ()) -> dict[str, int] | DeviceRequest:
-        """How many to take from each pool for an instance in these cells, or the first request that fails.
+        """Return how many to take from each pool for these cells, or the first request that fails.
 
         Requests are served in turn and never reconsidered, as they will be on the host.
         """
@@ -54,7 +50,7 @@ class DeviceStock:
         return taken
 
     def within_reach(self, cells: Collection[int], others: Collection[int], more: int) -> bool:
-        """False only if no choice of `more` cells from `others` could bring enough devices near."""
+        """Return False only if no choice of `more` cells from `others` could bring enough devices near."""
         for request, sources in self._wants:
             if request.numa_policy == "preferred":
                 continue

@@ -1,5 +1,3 @@
-"""The traits and extra resources that a flavor's and an image's features call for."""
-
 from collections import Counter
 from collections.abc import Collection, Iterator
 
@@ -38,7 +36,7 @@ _DEVICE_TRAIT_PREFIXES = {
 
 
 class Features:
-    """Reads a feature such as `hw:tpm_model` from the flavor, and as `hw_tpm_model` from the image."""
+    """A feature such as `hw:tpm_model` is read from the flavor, and as `hw_tpm_model` from the image."""
 
     def __init__(self, spec: RequestSpec) -> None:
         self.spec = spec
@@ -72,7 +70,7 @@ class Features:
         return found
 
     def provider_traits(self) -> Iterator[str]:
-        """Those that count as the request's own, and so open an isolated aggregate."""
+        """Return the traits that count as the request's own, and so open an isolated aggregate."""
         if self.choice("os:secure_boot", ("required", "disabled", "optional")) == "required":
             yield "COMPUTE_SECURITY_UEFI_SECURE_BOOT"
         if version := self.choice("hw:tpm_version", _TPM_VERSIONS):
@@ -93,7 +91,7 @@ class Features:
             yield self._memory_encryption_trait()
 
     def host_traits(self, options: Scheduler) -> Iterator[str]:
-        """Those that Nova's pre-filters add."""
+        """Return the traits that Nova's pre-filters add."""
         specs, image = self.spec.flavor.extra_specs, self.spec.image
         if options.query_placement_for_image_type_support and image.disk_format and not self.spec.is_bfv:
             yield from _all_or_none([f"COMPUTE_IMAGE_TYPE_{image.disk_format}"])

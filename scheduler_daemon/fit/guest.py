@@ -1,5 +1,3 @@
-"""What one instance needs of a node's NUMA cells and PCI devices."""
-
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -48,7 +46,6 @@ class _WireTopology(Struct, frozen=True):
 
 
 def guest_of(spec: RequestSpec, settings: Settings) -> Guest | None:
-    """None for a request that needs neither NUMA nor PCI."""
     try:
         wire = spec.numa_topology
         cells = _cells_from_wire(wire, spec.flavor) if wire else cells_from_flavor(spec)

@@ -1,5 +1,3 @@
-"""An instance's NUMA cells, as a flavor's extra specs and an image's properties describe them."""
-
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -44,7 +42,6 @@ def invalid(problem: str) -> InvalidRequest:
 
 
 def cells_from_flavor(spec: RequestSpec) -> tuple[GuestCell, ...]:
-    """Empty where nothing calls for a NUMA topology."""
     specs, properties = spec.flavor.extra_specs, spec.image.properties
     if (
         _FLAVOR_KEYS.isdisjoint(specs)
@@ -128,10 +125,8 @@ class _Reader:
         if trait := traits[0] if traits else "required" if _image_requires_threads(self.spec) else None:
             if policy:
                 raise invalid(f"give only one of {key} and trait:{_THREADS_TRAIT}")
-            key, policy = (
-                f"trait:{_THREADS_TRAIT}",
-                {"required": "require", "forbidden": "isolate"}.get(trait),
-            )
+            key = f"trait:{_THREADS_TRAIT}"
+            policy = {"required": "require", "forbidden": "isolate"}.get(trait)
         if policy and cpu_policy == "shared":
             raise invalid(f"{key} needs hw:cpu_policy dedicated or mixed")
         return policy or "prefer"
@@ -199,7 +194,6 @@ class _Reader:
         return _page_size("hw:mem_page_size", in_flavor) if in_flavor else None
 
     def _split(self, count: int) -> list[tuple[frozenset[int], int]]:
-        """Each cell's vCPUs and memory."""
         unassigned, total_mb = self._every_cpu(), self.flavor.memory_mb
         cpu_lists, memories = self._by_cell("hw:numa_cpus"), self._by_cell("hw:numa_mem")
         if not cpu_lists and not memories:

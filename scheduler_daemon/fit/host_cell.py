@@ -1,5 +1,3 @@
-"""Whether one of a node's cells has room for one of an instance's, and which CPUs and pages it gives."""
-
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import compress
@@ -15,7 +13,7 @@ _format_cpus = lru_cache(maxsize=4096)(format_cpus)
 
 
 class HostCell:
-    """A cell's layout with its pools' names, which are too slow to spell for each request."""
+    """This holds a cell's layout with its pools' names, which are too slow to spell for each request."""
 
     def __init__(self, cell: CellLayout) -> None:
         self.id = cell.id
@@ -37,7 +35,6 @@ class HostCell:
         self._can_isolate = self._threads == 1 or cell.shared_cpus == cell.dedicated_cpus
 
     def page_size_for(self, wanted: int, memory_mb: int, used: Mapping[str, int]) -> int | None:
-        """The largest size of the wanted kind that has room."""
         for size in self._sizes.get(wanted, ()):
             pool, total_mb = self._pages[size]
             if used.get(pool, 0) + memory_mb <= total_mb and not memory_mb * 1024 % size:
@@ -45,7 +42,6 @@ class HostCell:
         return None
 
     def has_room(self, guest: GuestCell, used: Mapping[str, int], cpu_ratio: float, ram_ratio: float) -> bool:
-        """In everything but pages of a size that the guest names."""
         policy = guest.cpu_policy
         if not guest.page_size:
             pool, total_mb = self._pages[SMALL_PAGE_KB]
@@ -74,7 +70,7 @@ class HostCell:
         ratios: tuple[float, float],
         limits: dict[str, int],
     ) -> CellUse:
-        """For a guest that has room. It adds to `limits` each pool that it takes from."""
+        """Place a guest that has room, and add to `limits` each pool that it takes from."""
         cpu_ratio, ram_ratio = ratios
         size = page_size or SMALL_PAGE_KB
         if guest.memory_mb:
@@ -99,7 +95,7 @@ class HostCell:
         )
 
     def _pin(self, guest: GuestCell, used: Mapping[str, int]) -> list[int] | None:
-        """The CPUs to hold, with the emulator's and any idled siblings."""
+        """Return the CPUs to hold, with the emulator's and any idled siblings."""
         if not guest.pinned and (guest.emulator or guest.thread_policy == "isolate"):
             return None  # a host refuses these in a cell that pins no vCPU
         free = set(compress(self._cpu_pools, map(not_, map(used.get, self._cpu_pools.values()))))
@@ -121,7 +117,7 @@ class HostCell:
         return [cpu for core in cores for cpu in core]
 
     def _packed_threads(self, guest: GuestCell, free: set[int]) -> list[int] | None:
-        """As many threads of each core as can be, and equally many of each."""
+        """Return as many threads of each core as can be, and equally many of each."""
         if len(free) < guest.pinned + guest.emulator:
             return None
         for threads in range(self._threads, 1 if guest.thread_policy == "require" else 0, -1):

@@ -1,5 +1,3 @@
-"""An instance's place among a node's NUMA cells and PCI pools."""
-
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal
@@ -59,7 +57,7 @@ def place_guest(
 
 
 def _in_order(guest: Guest, layout: Layout, used: Mapping[str, int], pack: bool) -> list[HostCell]:
-    """By free devices, which draw those who need some and repel the rest; then by CPUs; then by memory."""
+    """Sort by free devices, which draw those who need some and repel the rest; then by CPUs and memory."""
     cells = host_cells(layout)
     if len(cells) == len(guest.cells):
         return cells

@@ -1,4 +1,4 @@
-"""The operators of extra specs, such as `>= 4` and `<or> a <or> b`."""
+"""Extra specs can have operators, as in `>= 4` and `<or> a <or> b`."""
 
 import operator
 from collections.abc import Callable

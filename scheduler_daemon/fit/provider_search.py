@@ -1,4 +1,4 @@
-"""A bounded search for one provider for each of several needs that compete for them.
+"""A bounded search finds one provider for each of several needs that compete for them.
 
 Providers are numbers here, and a set of them is an integer with those bits set.
 """
@@ -15,7 +15,7 @@ Room = dict[str, dict[int, int]]  # by class and provider: the most that one ins
 
 
 class Need(NamedTuple):
-    """What one provider must supply: a numbered group, or one class of the unnumbered group."""
+    """One provider must supply a need, which is a numbered group or one class of the unnumbered group."""
 
     suffix: str
     resources: tuple[tuple[str, int], ...]
@@ -57,8 +57,6 @@ def _overflows(falling_amounts: Sequence[int], rooms: Sequence[int]) -> bool:
 
 
 class _State(NamedTuple):
-    """What the choices so far leave for the needs that follow."""
-
     chosen: tuple[int, ...]
     room: Room
     isolated: int  # the providers that no further numbered group may have
@@ -66,7 +64,7 @@ class _State(NamedTuple):
 
 
 class Search:
-    """Depth first, lowest provider first. It skips each state that mirrors one that has failed."""
+    """The search goes depth first, lowest provider first, and skips states that mirror a failed one."""
 
     def __init__(self, room: Room, rules: Rules, max_steps: int) -> None:
         self._room, self._rules, self._steps_left = room, rules, max_steps
@@ -82,7 +80,7 @@ class Search:
         self._branch_numbers: dict[Hashable, int] = {}
 
     def choose(self, needs: Sequence[Need]) -> tuple[int, ...] | None:
-        """A provider for each need, or None if there is no way. The unnumbered needs must come first."""
+        """Return a provider for each need, or None if there is no way. Unnumbered needs must come first."""
         position = {need.suffix: index for index, need in enumerate(needs)}
         together = [
             sorted(position[suffix] for suffix in suffixes)
@@ -136,7 +134,7 @@ class Search:
         return able
 
     def _may_share_a_subtree(self, positions: Sequence[int], state: _State, needs: Sequence[Need]) -> bool:
-        """Exact once each of these needs has its provider; before that, False only if there is no hope."""
+        """Return False only if there is no hope. The answer is exact once each need has its provider."""
         depth = len(state.chosen)
         options = {
             1 << state.chosen[index] if index < depth else self._still_able(needs[index], state)
@@ -147,7 +145,7 @@ class Search:
         )
 
     def _too_many(self, needs: Sequence[Need], state: _State) -> bool:
-        """Return whether counting shows that some set of providers cannot hold the needs that only they can."""
+        """Return whether counting shows that some providers cannot hold the needs that only they can."""
         rest = needs[len(state.chosen) :]
         for providers in {reduce(or_, (need.able for need in rest)), *(need.able for need in rest)}:
             confined = [need for need in rest if not need.able & ~providers]
@@ -163,7 +161,7 @@ class Search:
         return False
 
     def _outline(self, state: _State, needs: Sequence[Need], together: Sequence[Sequence[int]]) -> Hashable:
-        """All that decides the rest of the search, less which provider is which."""
+        """Return all that decides the rest of the search, less which provider is which."""
         depth = len(state.chosen)
         rest = needs[depth:]
         wanted: dict[str, int] = {}

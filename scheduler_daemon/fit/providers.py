@@ -1,4 +1,4 @@
-"""Which of a node's providers supply each request group, by Placement's rules."""
+"""A node's providers supply request groups by Placement's rules."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Allocation:
 def allocate(
     unnumbered: RequestGroup, numbered: NumberedGroups, suppliers: Sequence[Supplier]
 ) -> Allocation | str:
-    """One way to supply every group, or the reason why none was found."""
+    """Return one way to supply every group, or the reason why none was found."""
     suppliers = sorted(suppliers, key=_OWN_FIRST)
     room = _room((unnumbered, *numbered.groups), suppliers)
     needs = _needs(unnumbered, numbered, suppliers, room)
@@ -116,7 +116,7 @@ def _able(
 def _rivals(
     needs: Sequence[Need], numbered: NumberedGroups, width: int, *, traits_bind: bool
 ) -> list[list[Need]]:
-    """The needs in sets that cannot affect each other, so that one's failure is not retried for the rest."""
+    """Split the needs into sets that cannot affect each other, so that each set is searched once."""
     lanes: dict[object, int] = {}  # for each thing that ties needs, where its bits start
     sets: dict[int, list[Need]] = {}  # by the bits of all that ties them
     for need in needs:
@@ -140,7 +140,6 @@ def _rivals(
 
 
 def _hardest_first(needs: Sequence[Need], numbered: NumberedGroups) -> list[Need]:
-    """After the unnumbered ones; and groups that share a subtree stay side by side."""
     subtrees = {suffix: at for at, suffixes in enumerate(numbered.same_subtree) for suffix in suffixes}
     return sorted(
         needs,

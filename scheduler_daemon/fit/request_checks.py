@@ -1,4 +1,4 @@
-"""What Nova's API checks before a request reaches its scheduler. Without Nova, nobody has checked it."""
+"""Nova's API checks these things before it schedules. Without Nova, nobody else does."""
 
 import difflib
 import re

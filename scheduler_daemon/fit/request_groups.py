@@ -1,4 +1,4 @@
-"""A request's numbered groups: sets of resources and traits that one provider each must supply."""
+"""A numbered group is a set of resources and traits that one provider must supply."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -43,8 +43,6 @@ class NumberedGroups:
 
 
 class _Asked(Struct):
-    """A group under the names of Nova's RequestGroup."""
-
     requester_id: _Suffix
     resources: dict[Symbol, Amount] = {}
     required_traits: list[Symbol] = []
@@ -142,7 +140,6 @@ def _requested_group(fields: Mapping[str, Any], place: Place) -> _Asked:
 
 
 def _group(asked: _Asked, place: Place) -> RequestGroup | None:
-    """None if its amounts are all 0 and it has no traits."""
     resources = tuple(sorted((name, amount) for name, amount in asked.resources.items() if amount))
     required, forbidden = frozenset(asked.required_traits), frozenset(asked.forbidden_traits)
     if both := required & forbidden:

@@ -1,1 +1,0 @@
-"""The fleet as columns, and one host's view of them."""

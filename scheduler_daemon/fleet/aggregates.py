@@ -1,5 +1,3 @@
-"""The aggregates that one host is in."""
-
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
@@ -19,7 +17,7 @@ class Membership:
 
     @cached_property
     def metadata(self) -> Mapping[str, frozenset[str]]:
-        """Each key's values in all the aggregates, split at commas."""
+        """This holds each key's values in all the aggregates, split at commas."""
         values: dict[str, set[str]] = {}
         for aggregate in self.aggregates:
             for key, value in aggregate.metadata.items():
@@ -28,14 +26,13 @@ class Membership:
 
     @cached_property
     def providers(self) -> Mapping[str, Provider]:
-        """Those that these hosts share, by name."""
         return {each.name: each for aggregate in self.aggregates for each in aggregate.providers}
 
     def whole_values(self, key: str) -> set[str]:
         return {aggregate.metadata[key] for aggregate in self.aggregates if key in aggregate.metadata}
 
     def smallest(self, key: str, cast: Callable[[str], float]) -> float:
-        """The smallest number under `key`; NaN if there is none, or if any value is no number."""
+        """Return the smallest number under `key`; NaN if there is none, or if any value is no number."""
         try:
             numbers = [float(cast(value)) for value in self.whole_values(key)]
         except (ValueError, OverflowError):
@@ -46,7 +43,7 @@ class Membership:
         return self._named_zones or frozenset([default])
 
     def domains(self, key: str, default_zone: str) -> frozenset[str]:
-        """The racks, zones or whatever else `key` names that these hosts are in."""
+        """Return the racks, zones or whatever else `key` names that these hosts are in."""
         return (
             self.zones(default_zone)
             if key == "availability_zone"

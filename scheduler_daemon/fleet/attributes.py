@@ -1,5 +1,3 @@
-"""Host attributes by name, for the rules in which a flavor or a tenant says what to read."""
-
 import ipaddress
 import json
 from collections.abc import Callable, Hashable, Sequence
@@ -25,7 +23,7 @@ ATTRIBUTES = frozenset(
 
 @dataclass(frozen=True)
 class Repeated:
-    """An attribute that is part of a repeating value. None stands for "the host has no such thing"."""
+    """This attribute is part of a repeating value. None means that the host has no such thing."""
 
     column: Categorical[Any]
     read: Callable[[Any], Any]
@@ -35,7 +33,7 @@ class Repeated:
 
 
 def attribute(fleet: Fleet, path: Sequence[str]) -> Column | Repeated:
-    """The attribute `path[0]`, or the part of it that the rest of `path` names. NaN stands for None."""
+    """Return the attribute `path[0]`, or the part that the rest of `path` names. NaN stands for None."""
     table, (name, *keys) = table_of(fleet), path
     if name in _NUMBERS and not keys:
         return getattr(fleet, name)  # type: ignore[no-any-return]
@@ -87,7 +85,7 @@ def _from_json(text: str) -> Any:
 
 
 def where(values: Column | Repeated, key: Hashable, test: Callable[[Any], bool]) -> Mask:
-    """`test` of each host's value, run once for each distinct one."""
+    """Return `test` of each host's value, run once for each distinct one."""
     if isinstance(values, Repeated):
         return values.column.map(key, lambda each: test(values.read(each)))
     codes, distinct = listed(values)
@@ -95,7 +93,6 @@ def where(values: Column | Repeated, key: Hashable, test: Callable[[Any], bool])
 
 
 def listed(values: Column | Repeated) -> tuple[Rows, Sequence[Any]]:
-    """The distinct values, and for each host the index of its own."""
     if isinstance(values, Repeated):
         return values.listed()
     if values.dtype == bool:

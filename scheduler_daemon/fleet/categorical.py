@@ -1,5 +1,3 @@
-"""Columns of values that repeat across hosts."""
-
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -12,7 +10,7 @@ T = TypeVar("T")
 
 
 class Categorical(Generic[T]):
-    """One value for each row, with equal values held once, so that a rule runs once for each."""
+    """Each row has a value, and equal values are held once, so that a rule runs once for each."""
 
     def __init__(self, name: str, cache: ColumnCache) -> None:
         self.values: list[T] = []
@@ -25,11 +23,10 @@ class Categorical(Generic[T]):
 
     @property
     def codes(self) -> Rows:
-        """For each row, this holds the index of its value in `values`."""
         return self._codes[: self._cache.rows]
 
     def map(self, key: Hashable, function: Callable[[T], object], dtype: DTypeLike = bool) -> Column:
-        """Return `function` of each row's value. It is cached under `key`, which must hold all else it reads."""
+        """Return `function` of each row's value, cached under `key`, which must hold all else it reads."""
 
         def formula(rows: Rows | slice) -> Column:
             codes, by_code = self.codes[rows], np.zeros(len(self.values), dtype)
@@ -40,7 +37,7 @@ class Categorical(Generic[T]):
         return self._cache.column((self._name, key), formula, Aspect.FACTS)
 
     def put(self, row: int, key: Hashable, make: Callable[[], T]) -> bool:
-        """Give a row the value that `key` stands for, made if it is new, and return whether that is a change."""
+        """Give a row the value for `key`, made if it is new, and return whether that is a change."""
         if (code := self._code_of.get(key)) is None:
             self.values.append(make())
             code = self._code_of[key] = len(self.values) - 1

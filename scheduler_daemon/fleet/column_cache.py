@@ -1,4 +1,4 @@
-"""The one cache of what is derived from the fleet. A change refreshes only the rows that it touches."""
+"""One cache holds all that is derived from the fleet. A change refreshes only the rows that it touches."""
 
 import copy
 import itertools
@@ -21,7 +21,7 @@ MAX_BYTES = 64 << 20  # for each 100,000 nodes
 
 
 class Aspect(IntEnum):
-    """What changes about a row. An entry that depends on one aspect also follows those before it."""
+    """An entry that depends on one aspect of a row also follows the aspects before it."""
 
     NAME = 0
     FACTS = 1  # what the node is: its inventory, traits, aggregates and flags
@@ -82,7 +82,9 @@ class ColumnCache:
         if entry and entry.position == position:
             return entry.value  # type: ignore[no-any-return]
         if entry:
-            value = update(entry.value if own else copy.copy(entry.value), cache._changed_rows(entry.position, aspect))
+            value = update(
+                entry.value if own else copy.copy(entry.value), cache._changed_rows(entry.position, aspect)
+            )
         else:
             value = update(None, np.arange(self.rows))
         if own and value is own.value:
@@ -96,7 +98,9 @@ class ColumnCache:
         return (self._parent._entries.get(key) or self._parent._inherited(key)) if self._parent else None
 
     def _changed_rows(self, since: int, aspect: Aspect) -> Rows:
-        if self._last_asked[0] != (span := (since, self._positions[aspect], aspect)):  # most entries ask alike
+        if self._last_asked[0] != (
+            span := (since, self._positions[aspect], aspect)
+        ):  # most entries ask alike
             rows = [row for row in self._changes_since(since, aspect) if row < self.rows]
             self._last_asked = span, np.array(rows, np.intp)
         return self._last_asked[1]

@@ -1,5 +1,3 @@
-"""What rules see of the fleet."""
-
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Generic, Self, TypeVar, overload
@@ -19,7 +17,7 @@ COLUMNS: list[str] = []
 
 
 class _column(Generic[T]):
-    """A read-only column, computed when first read. `Fleet.replace` can put another in its place."""
+    """This read-only column is computed when first read. `Fleet.replace` can put another in its place."""
 
     def __init__(self, compute: Callable[[T], Column]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__
@@ -44,7 +42,7 @@ class _column(Generic[T]):
 
 
 class Fleet:
-    """Read-only NumPy columns with one row for each node, under the names of Nova's host attributes.
+    """A fleet has read-only NumPy columns with a row for each node, named as Nova's host attributes are.
 
     It is good for one instance of one request. Used amounts include pending claims.
     """
@@ -64,7 +62,7 @@ class Fleet:
         return len(self._table)
 
     def replace(self, **columns: ArrayLike) -> Self:
-        """A view in which these columns differ. No other column follows from them."""
+        """Return a view in which these columns differ. No other column follows from them."""
         view = copy.copy(self)
         view._replaced, view._copies, view._is_plain = dict(self._replaced), {}, False
         for name, values in columns.items():
@@ -85,7 +83,7 @@ class Fleet:
         return self._pools[resource_class]
 
     def metric(self, name: str) -> Column:
-        """NaN where a node does not report it."""
+        """Return a metric, with NaN where a node does not report it."""
         return self._table.metric(name)
 
     def has_trait(self, trait: str) -> Mask:
@@ -108,7 +106,7 @@ class Fleet:
         return mask
 
     def has_metadata(self, key: str, value: str | None = None) -> Mask:
-        """Whether one of a host's aggregates has the key, and if one is given, that value under it."""
+        """Return whether one of a host's aggregates has the key, and if one is given, that value under it."""
         return self.by_aggregates(
             ("has", key, value),
             lambda member: key in member.metadata and (value is None or value in member.metadata[key]),
@@ -117,7 +115,7 @@ class Fleet:
     def aggregate_number(
         self, key: str, default: float, cast: Callable[[str], float] = float
     ) -> Column | float:
-        """The smallest number that each host's aggregates give `key`; just `default` if none gives one."""
+        """Return the smallest number that each host's aggregates give `key`, or else `default`."""
         if key not in self._table.aggregate_keys:
             return default
         numbers = self.by_aggregates((key, cast), lambda member: member.smallest(key, cast), float)
@@ -126,7 +124,7 @@ class Fleet:
     def by_aggregates(
         self, key: Hashable, function: Callable[[Membership], object], dtype: DTypeLike = bool
     ) -> Column:
-        """`function` of each host's aggregates, remembered under `key`, which must hold all it depends on."""
+        """Return `function` of each host's aggregates, cached under `key`, which must hold all it reads."""
         return self._table.memberships.map(key, function, dtype)
 
     @_column
@@ -201,7 +199,6 @@ class Fleet:
 
     @_column
     def hypervisor_version(self) -> Column:
-        """0 where a node reports none."""
         return self._table.column("hypervisor_version")
 
     @_column
@@ -210,7 +207,6 @@ class Fleet:
 
 
 def table_of(fleet: Fleet) -> FleetTable:
-    """The shared state behind a view, for built-in rules to read. Plugins are not given this."""
     return fleet._table
 
 

@@ -1,5 +1,3 @@
-"""Where one server group's members are, by host and by domain."""
-
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -13,8 +11,6 @@ from scheduler_daemon.model.request import ServerGroup
 
 
 class _Domains(NamedTuple):
-    """The racks, zones or other domains that one aggregate key names."""
-
     memberships: list[Membership]  # the table's, as they were when this was made
     size: int
     codes_in: dict[str, list[int]]  # by domain, the indexes of its memberships
@@ -22,8 +18,6 @@ class _Domains(NamedTuple):
 
 
 class GroupMembers:
-    """A change costs only as much as the hosts and domains that it touches."""
-
     def __init__(self, table: FleetTable, group: ServerGroup, default_zone: str) -> None:
         self.on_host: dict[str, set[str]] = {}
         self.counts = np.zeros(len(table), np.int32)  # by row, the members on its host

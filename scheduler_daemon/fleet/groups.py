@@ -1,5 +1,3 @@
-"""Whether the instances that a fleet holds keep their groups' policies."""
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
@@ -9,8 +7,6 @@ from scheduler_daemon.model.snapshot import FleetSnapshot
 
 
 class Occupancy:
-    """The hosts of each group's members. An up node's report outranks a down one's."""
-
     def __init__(self, snapshot: FleetSnapshot) -> None:
         self._members: dict[str, set[str]] = defaultdict(set)
         self._on_up: dict[str, set[str]] = defaultdict(set)
@@ -42,7 +38,6 @@ class Occupancy:
 def violation(
     group: HardPolicy, occupancy: Occupancy, domains_of: Callable[[str, str], Iterable[str]]
 ) -> str | None:
-    """`domains_of` takes a host and an aggregate key."""
     members = occupancy.hosts_by_member(group.uuid)
     counts = Counter(host for hosts in members for host in hosts)
     if group.policy == "affinity":

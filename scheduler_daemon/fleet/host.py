@@ -1,5 +1,3 @@
-"""One node, as a rule written for Nova sees it."""
-
 import copy
 import json
 from functools import cached_property
@@ -20,7 +18,7 @@ class Metric(NamedTuple):
 
 
 class CpuInfo(str):
-    """JSON text, as in Nova, that also answers like the mapping that it holds."""
+    """This is JSON text, as in Nova, that also answers like the mapping that it holds."""
 
     def get(self, key: str, default: Any = None) -> Any:
         return json.loads(self).get(key, default)
@@ -30,7 +28,7 @@ class CpuInfo(str):
 
 
 class HostState:
-    """Has every column of `Fleet` as a number, and the rest of Nova's attributes.
+    """A host has every column of `Fleet` as a number, and the rest of Nova's attributes.
 
     Whatever it returns is its own copy, so changing that, or the object itself, changes nothing else.
     """
@@ -47,7 +45,6 @@ class HostState:
 
     @property
     def fleet(self) -> Fleet:
-        """The columns that this host is row `row` of."""
         return self._fleet
 
     def __repr__(self) -> str:
@@ -120,7 +117,6 @@ class HostState:
 
     @cached_property
     def instances(self) -> dict[str, Instance]:
-        """Reported and claimed, by UUID."""
         instances = self._table.instances(self.row)
         return {
             uuid: Guest.of(copy.deepcopy(each) if uuid in self._table.claims else each)

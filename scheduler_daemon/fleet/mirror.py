@@ -1,4 +1,4 @@
-"""A copy of the store's fleet, which only the feed writes."""
+"""The mirror is a copy of the store's fleet, which only the feed writes."""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -30,8 +30,6 @@ _facts_of = attrgetter(*FACT_FIELDS)
 
 
 class Mirror(FleetTable):
-    """It takes absolute values, as the store sends them. Rows are dense, so removing a node moves another."""
-
     def __init__(self) -> None:
         super().__init__()
         self._aggregates_of: dict[str, tuple[str, ...]] = {}  # by the name that they list
@@ -183,10 +181,8 @@ class Mirror(FleetTable):
             members = {host, *(node for node in nodes if self.host_of(node) == host)}
             uuids = {uuid for member in members for uuid in self._aggregates_of.get(member, ())}
             listed = [self._descriptions[uuid] for uuid in sorted(uuids)]
-            key, make = (
-                tuple(number for number, _ in listed),
-                partial(Membership, (each for _, each in listed)),
-            )
+            key = tuple(number for number, _ in listed)
+            make = partial(Membership, (each for _, each in listed))
             for row in rows:
                 if self.memberships.put(row, key, make):
                     self.cache.note_change(row, Aspect.FACTS)

@@ -1,5 +1,3 @@
-"""A fleet built from a snapshot, with no store behind it."""
-
 import time
 from collections import Counter, defaultdict
 

@@ -1,4 +1,4 @@
-"""The fleet with one plan's assumptions. A view is thrown away, so nothing is ever undone."""
+"""A view is the fleet with one plan's assumptions. It is thrown away, so nothing is ever undone."""
 
 import copy
 import itertools
@@ -20,7 +20,7 @@ _decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class PlanningView(FleetTable):
-    """Reads pass through to `base` until the first change. The base must stay as it is while a view is used."""
+    """Reads pass through to `base` until the first change. The base must not change meanwhile."""
 
     def __init__(self, base: FleetTable, locations: InstanceLocations) -> None:
         vars(self).update(vars(base))
@@ -34,7 +34,7 @@ class PlanningView(FleetTable):
         return PlanningView(self, self.locations)
 
     def assume(self, claim: Claim) -> None:
-        """Count a claim, in place of any that its instance has. An instance that moves holds both its ends."""
+        """Count a claim in place of any that its instance has. One that moves holds both its ends."""
         self.release(uuid := claim.instance.uuid)
         self._count_claim(claim, 1)
         self.claims[uuid] = claim
@@ -130,7 +130,7 @@ class PlanningView(FleetTable):
         self.cache.note_change(row, Aspect.USE)
 
     def _detach(self) -> None:
-        """Stop sharing with the base what a plan changes. Records are frozen, so only their list is copied."""
+        """Stop sharing with the base. Records are frozen, so only their list is copied."""
         if self.cache is self._base.cache:
             self.records, self.claims, self.shared_use = [*self.records], {**self.claims}, {**self.shared_use}
             self.cache = ColumnCache(self.cache)

@@ -1,5 +1,3 @@
-"""One resource class across the fleet."""
-
 from operator import attrgetter
 
 import numpy as np
@@ -45,7 +43,6 @@ class Pool:
 
     @property
     def limit(self) -> Column:
-        """This is the most that instances may hold."""
         if not self._ratio_key:
             return self._inventory("limit")
         return self._cached(

@@ -1,4 +1,4 @@
-"""How much of each child and shared provider is in use.
+"""Child and shared providers are counted in pools of their own.
 
 A node may report use of a class that only its providers have, without saying which. That use is unplaced.
 """
@@ -31,8 +31,6 @@ def unplaced_on_children(table: FleetTable, row: int, own: Mapping[str, int]) ->
 
 
 class SharedPools:
-    """The shared providers of one resource class, as columns with one row for each."""
-
     def __init__(self, resource_class: str, providers: list[tuple[str, Inventory]], revision: int) -> None:
         self._class, self._key = resource_class, (resource_class, revision)
         self._row_of = {each: row for row, each in enumerate(providers)}
@@ -77,8 +75,6 @@ class SharedPools:
 
 
 class Sharing:
-    """All the shared providers of a fleet."""
-
     def __init__(self, table: FleetTable) -> None:
         providers = [each for aggregate in table.aggregates.values() for each in aggregate.providers]
         by_class = defaultdict[str, dict[tuple[str, Inventory], None]](dict)

@@ -1,4 +1,4 @@
-"""Nova's objects as far as the scheduler knows them. A plugin that asks for more fails by name."""
+"""These stand in for Nova's objects. A plugin that asks for more than they know fails by name."""
 
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -10,7 +10,7 @@ from scheduler_daemon.model.request import Flavor
 
 
 class NotKnownHere(Exception):
-    """It is no AttributeError, which `getattr` with a default would turn into a wrong answer."""
+    """This is no AttributeError, which `getattr` with a default would turn into a wrong answer."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"this scheduler cannot give a plugin {what}")
@@ -23,8 +23,6 @@ def _refuse(owner: str, name: str) -> NoReturn:
 
 
 class GuestFlavor(str):
-    """The name of a guest's flavor, which is all that its host reports."""
-
     @property
     def name(self) -> str:
         return str(self)
@@ -51,8 +49,6 @@ class Guest(Instance, frozen=True):
 
 
 class PciStats:
-    """A host's free PCI devices, in pools with Nova's keys."""
-
     def __init__(self, pools: list[dict[str, Any]]) -> None:
         self.pools = pools
 

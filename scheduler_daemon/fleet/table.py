@@ -1,5 +1,3 @@
-"""Reading the fleet: a record for each node, and the columns that are derived from them."""
-
 import bisect
 import sys
 from collections import Counter
@@ -40,7 +38,7 @@ class Capabilities(Struct, frozen=True):
 
 
 class Record(Struct, frozen=True, gc=False):
-    """One node's row. Its report stays packed, which takes a fraction of the memory."""
+    """A record is one node's row. Its report stays packed, which takes a fraction of the memory."""
 
     node: str
     host: str = ""
@@ -69,7 +67,7 @@ class Record(Struct, frozen=True, gc=False):
 
 
 class FleetTable:
-    """One row for each node. A `Mirror` is written by the feed, and a `PlanningView` by a plan."""
+    """The table has a row for each node. The feed writes a `Mirror`, and a plan a `PlanningView`."""
 
     def __init__(self) -> None:
         self.cache = cache = ColumnCache()
@@ -165,7 +163,7 @@ class FleetTable:
 
     @property
     def name_order(self) -> Rows:
-        """Each row's place when nodes are sorted by name, which breaks ties the same way in every process."""
+        """This is each row's place by node name, which breaks ties the same way in every process."""
 
         def name_of(row: int) -> str:
             return self.records[row].node

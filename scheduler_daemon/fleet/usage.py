@@ -1,5 +1,3 @@
-"""How much of the fleet, and of each node's parts, is in use."""
-
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -58,10 +56,8 @@ def usage_of(fleet: Fleet, nodes: Mask) -> dict[str, Usage]:
 
 def part_usage(fleet: Fleet, row: int) -> dict[str, tuple[int, int]]:
     """Return the use and the limit of each pool in a node's own cells, devices and providers."""
-    table, ratios = (
-        table_of(fleet),
-        (fleet.cpu_allocation_ratio.item(row), fleet.ram_allocation_ratio.item(row)),
-    )
+    table = table_of(fleet)
+    ratios = (fleet.cpu_allocation_ratio.item(row), fleet.ram_allocation_ratio.item(row))
     used = Counter(table.records[row].parts) + unplaced_on_children(table, row, {})
     return {pool: (used[pool], most) for pool, most in table.layouts[row].capacities(*ratios).items()}
 

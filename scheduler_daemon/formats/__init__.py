@@ -1,1 +1,0 @@
-"""Nova's wire objects and users' files, to and from the model."""

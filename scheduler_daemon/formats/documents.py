@@ -1,5 +1,3 @@
-"""JSON, JSON Lines and YAML files as plain data."""
-
 import json
 import re
 from collections.abc import Iterator
@@ -78,7 +76,6 @@ def read_document(path: str | Path) -> Document:
 
 
 def read_documents(path: str | Path) -> list[Document]:
-    """The one or more documents in a file, whatever its name ends in."""
     text = read_text(path)
     suffix = Path(path).suffix.lower()
     if suffix in (".json", ".jsonl") or text.lstrip().startswith(("{", "[")):
@@ -177,8 +174,6 @@ class _Collection:
 
 
 class _YamlBuilder:
-    """Builds data from parser events. PyYAML's own builder guesses types and has no limits."""
-
     def __init__(self) -> None:
         self.root: Any = None
         self._open: list[_Collection] = []

@@ -1,5 +1,3 @@
-"""Fleet files, to and from a snapshot."""
-
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -179,7 +177,7 @@ def _expand(host: _Host, place: Place) -> Iterator[NodeEntry]:
 
 
 def odd_names(snapshot: FleetSnapshot) -> Iterator[str]:
-    """Warnings, not errors, since a name may be standard in a newer OpenStack."""
+    """Yield warnings, and not errors, since a name may be standard in a newer OpenStack."""
     nodes = [entry.report for entry in snapshot.nodes]
     held = {name for node in nodes for instance in node.instances for name in instance.resources}
     for kind, names, standard in (

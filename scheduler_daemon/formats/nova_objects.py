@@ -1,5 +1,3 @@
-"""The envelope in which Nova sends a versioned object."""
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,12 +24,11 @@ def wrap(name: str, version: str, data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def wrap_changed(name: str, version: str, data: Mapping[str, Any]) -> dict[str, Any]:
-    """An object as Nova sends one that it has just made."""
     return {**wrap(name, version, data), "nova_object.changes": list(data)}
 
 
 def unwrap(value: Any, place: Place) -> Any:
-    """Plain data: an object becomes the mapping of its fields that have values, a list object its list."""
+    """Return plain data: an object becomes the mapping of its set fields, and a list object its list."""
     if len(place) > MAX_DEPTH:
         raise FieldError(place[:4], f"nested more than {MAX_DEPTH} deep")
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Writing an output file so that a failure leaves the old one whole."""
+"""A failure to write an output file leaves the old one whole."""
 
 import errno
 import os

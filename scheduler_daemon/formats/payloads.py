@@ -1,5 +1,3 @@
-"""The payloads of notifications, in Nova's unversioned and versioned forms."""
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +12,6 @@ _DATABASE_FIELDS = ("id", "created_at", "updated_at", "deleted_at", "deleted")
 
 
 def unversioned_spec(spec: RequestSpec) -> dict[str, Any]:
-    """Nova's older form of a spec, which older plugins read too."""
     flavor = spec.flavor
     return {
         "num_instances": spec.num_instances,
@@ -86,7 +83,6 @@ def versioned_spec(spec: RequestSpec, zone_aggregates: Sequence[str] = ()) -> di
 
 
 def versioned_failure(spec_payload: dict[str, Any] | None, reason: str) -> dict[str, Any]:
-    """The request's payload with the reason; a malformed request leaves only the reason."""
     return wrap(
         "RequestSpecPayload", "1.1", {**(spec_payload[DATA] if spec_payload else {}), "reason": reason}
     )

@@ -1,5 +1,3 @@
-"""Request files: the short form that people write, or the arguments of a recorded call."""
-
 import uuid
 from pathlib import Path
 from typing import Any
@@ -49,7 +47,6 @@ def parse_short_request(data: Any, source: str) -> SelectCall:
 
 
 def read_request_file(path: str | Path) -> list[SelectCall]:
-    """Every request in a file. Instances that a short request does not name get new UUIDs."""
     return [_request(document) for document in read_documents(path)]
 
 

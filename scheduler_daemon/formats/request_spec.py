@@ -1,4 +1,4 @@
-"""The one parser of a request's spec, for the wire, the client, files and the command line."""
+"""The wire, the client, files and the command line all parse a spec here."""
 
 import re
 from collections.abc import Collection

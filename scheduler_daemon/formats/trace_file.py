@@ -1,5 +1,3 @@
-"""Trace files: CSV, as programs and spreadsheets save it."""
-
 import csv
 import difflib
 import io
@@ -23,7 +21,7 @@ _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # as thousands are w
 
 
 def read_trace_file(path: str | Path, warn: Callable[[str], object] | None = None) -> list[Lifetime]:
-    """In the file's order. `warn` is told of columns that are left out."""
+    """Return the lifetimes in the file's order. `warn` is told of columns that are left out."""
     text = read_text(path, errors="replace", max_rows=MAX_ROWS)  # only a title or a spare column has letters
     lines = io.StringIO(text)
     number, delimiter, header = _find_header(path, lines)

@@ -1,4 +1,4 @@
-"""Plain data to typed values, with errors that say where the fault is."""
+"""Plain data becomes typed values here, with errors that say where the fault is."""
 
 import difflib
 import math
@@ -25,7 +25,7 @@ _EXPECTED: dict[Any, str] = {int: "a whole number", float: "a number", bool: "tr
 
 @dataclass(frozen=True, slots=True)
 class Unquoted:
-    """A YAML scalar as it was typed. Only the field that it lands in says whether `010` is text."""
+    """This is a YAML scalar as it was typed. Only the field that it lands in says whether `010` is text."""
 
     text: str
 
@@ -54,14 +54,14 @@ def refuse_unknown_key(key: str, known: Collection[str], place: Place, source: s
 
 
 def suggestion(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
-    """The end of an error message that offers the nearest known word, if one is near."""
+    """Return the end of an error message that offers the nearest known word, if one is near."""
     by_case = {name.lower(): name for name in known}
     near = difflib.get_close_matches(word.lower()[:100], by_case, n=1, cutoff=likeness)
     return f"; did you mean {by_case[near[0]]}?" if near else ""
 
 
 def untyped(data: object, place: Place = ()) -> Any:
-    """Free-form data with its YAML scalars resolved, and checked to be storable as JSON."""
+    """Return free-form data with its YAML scalars resolved, and checked to be storable as JSON."""
     if len(place) > MAX_DEPTH:
         raise FieldError(place[:4], f"nested more than {MAX_DEPTH} deep")
     if isinstance(data, Unquoted):
@@ -117,7 +117,6 @@ def _describe(data: object) -> str:
 
 @cache
 def _unpack(kind: Any) -> tuple[Any, Any, msgspec.Meta, bool]:
-    """A type without its None, the same without its limits, those limits, and whether None is allowed."""
     optional = get_origin(kind) in (Union, UnionType)
     if optional:
         (kind,) = (member for member in get_args(kind) if member is not NoneType)
@@ -139,7 +138,6 @@ def _struct_in(kind: Any) -> bool:
 
 
 def _has_unknown_key(data: object, kind: Any) -> bool:
-    """Only for data that has converted to `kind`, and a kind that holds structs."""
     _, base, _, _ = _unpack(kind)
     if isinstance(data, list):
         return any(_has_unknown_key(item, get_args(base)[0]) for item in data)

@@ -1,5 +1,3 @@
-"""The arguments of the RPC methods, to and from the model."""
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -51,7 +49,6 @@ def parse_argument(args: Mapping[str, Any], name: str, kind: type[T]) -> T:
 
 
 def parse_select_call(args: Mapping[str, Any]) -> SelectCall:
-    """The arguments of `select_destinations` at any version from 4.0."""
     shape = typed.parse({key: args.get(key) for key in _ReplyShape.__struct_fields__}, _ReplyShape)
     legacy = args.get("spec_obj") is None and args.get("request_spec") is not None
     spec = _parse_legacy_spec(args) if legacy else parse_spec_argument(args)
@@ -72,7 +69,6 @@ def parse_spec_argument(args: Mapping[str, Any]) -> RequestSpec:
 
 
 def parse_aggregates(args: Mapping[str, Any], name: str) -> list[Aggregate]:
-    """Nova sends one aggregate or a list of them."""
     data = unwrap(args.get(name), (name,))
     return typed.parse(data if isinstance(data, list) else [data], list[Aggregate], (name,))
 
@@ -109,7 +105,6 @@ def _given(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def spec_object(spec: RequestSpec) -> dict[str, Any]:
-    """A spec as Nova's conductor would send it."""
     data: dict[str, Any] = msgspec.to_builtins(spec)
     image = {**data["image"], "properties": wrap("ImageMetaProps", "1.44", spec.image.properties)}
     devices = [wrap("InstancePCIRequest", "1.4", request) for request in spec.pci_requests]

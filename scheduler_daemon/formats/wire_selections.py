@@ -1,5 +1,3 @@
-"""The reply to `select_destinations`, to and from the model."""
-
 import json
 from collections.abc import Sequence
 from typing import Any

@@ -1,1 +1,0 @@
-"""The broker: endpoints, notifications and the client."""

@@ -1,5 +1,3 @@
-"""A conductor's side of the protocol."""
-
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Self
@@ -22,7 +20,7 @@ _GRACE_SECONDS = 5
 
 
 class SchedulerClient:
-    """Calls the daemon through the broker, and raises its errors as this package's own classes.
+    """The client calls the daemon through the broker, and raises its errors as this package's classes.
 
     It is safe to share between threads. A call waits `timeout` seconds, by default `rpc_response_timeout`.
     To repeat a call safely, pass the same arguments and the same `context`.
@@ -51,7 +49,7 @@ class SchedulerClient:
         alternates: bool = True,
         context: Context | None = None,
     ) -> list[list[Selection]]:
-        """For each instance its claimed primary, then its alternates. With no UUIDs, claims nothing."""
+        """Return each instance's claimed primary, then its alternates. With no UUIDs, claim nothing."""
         args = _select_arguments(spec, instance_uuids, alternates)
         return parse_reply(self._send(self._nova.call, context, "select_destinations", args))
 

@@ -1,4 +1,4 @@
-"""Reading copies of notifications, in a queue that the broker deletes when its reader has gone."""
+"""Copies of notifications come through a queue that the broker deletes when its reader has gone."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ _START_SECONDS = 10
 
 
 class CopyReader:
-    """Calls `receive` with each notification as oslo.messaging packed it, from a thread of its own."""
+    """This calls `receive` with each notification as oslo.messaging packed it, from its own thread."""
 
     def __init__(self, config: Config, receive: Callable[[dict[str, Any]], object]) -> None:
         self._config, self._receive = config, receive

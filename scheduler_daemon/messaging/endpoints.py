@@ -1,5 +1,3 @@
-"""The RPC methods: arguments in, replies out."""
-
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -63,7 +61,7 @@ def _serving(wire_context: dict[str, Any]) -> Iterator[Context]:
 
 
 class NovaEndpoint:
-    """Nova's scheduler API. Unknown arguments are accepted, as a newer conductor may send some."""
+    """This serves Nova's scheduler API. It accepts unknown arguments, as a newer conductor may send some."""
 
     target = oslo_messaging.Target(version=NOVA_API_VERSION)
 
@@ -138,7 +136,7 @@ class NovaEndpoint:
             self._scheduler.change_aggregates(aggregates, wire_context.get(MESSAGE_ID), delete=delete)
 
     def update_instance_info(self, wire_context: dict[str, Any], /, **args: Any) -> None:
-        """Only a prompt to read the host again: these casts miss too many events to track instances by."""
+        """Have the host read again. These casts miss too many events to track instances by."""
         with _serving(wire_context):
             self._scheduler.note_instances_changed(parse_argument(args, "host_name", Name))
 
@@ -150,8 +148,6 @@ def _nowhere(method: str, **outcome: Any) -> None:
 
 
 class ClaimsEndpoint:
-    """Our own methods, which let a conductor do without Placement."""
-
     target = oslo_messaging.Target(namespace=NAMESPACE, version="1.0")
 
     def __init__(self, scheduler: Scheduler) -> None:

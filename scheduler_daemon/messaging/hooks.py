@@ -1,4 +1,4 @@
-"""Everything that reaches into oslo.messaging's private parts. setup.cfg bounds its version for this."""
+"""Only this module reaches into oslo.messaging's private parts. setup.cfg bounds its version for this."""
 
 import logging
 import threading
@@ -29,7 +29,7 @@ def connect_once(transport: Any) -> None:
 
 
 def kombu_connection(transport: Any) -> Any:
-    """A new connection, with the hosts, credentials and TLS that oslo.messaging has worked out."""
+    """Return a new connection, with the hosts, credentials and TLS that oslo.messaging has worked out."""
     with transport._driver._get_connection(retry=0) as pooled:
         return pooled.connection.connection.clone(heartbeat=0)
 
@@ -41,7 +41,7 @@ def poll_often(listener: Any) -> None:
 
 
 class QueueingTransport(NotificationTransport):  # type: ignore[misc]
-    """What a notifier's driver sends goes to `put`, already stamped, as a topic and a function that sends it."""
+    """A notifier's stamped message goes to `put`, as its topic and a function that sends it."""
 
     def __init__(self, transport: Any, put: Callable[[str, Callable[[], object]], None]) -> None:
         super().__init__(transport._driver)
@@ -61,12 +61,11 @@ def _refuse_heartbeat() -> None:
 
 
 def _connection_of(listener: Any) -> Any:
-    """None for a driver that is not RabbitMQ's."""
     return getattr(getattr(listener._poll_style_listener, "conn", None), "connection", None)
 
 
 class PacedServer(RPCServer):  # type: ignore[misc]
-    """Takes a request from the broker only when a thread is free for it, and loses none when it stops.
+    """This takes a request from the broker only when a thread is free, and loses none when it stops.
 
     The stock server acknowledges and hoards the whole queue, so a crash loses all that was waiting.
     """

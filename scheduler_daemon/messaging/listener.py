@@ -1,5 +1,3 @@
-"""A consumer of the scheduler's notifications."""
-
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
@@ -53,7 +51,7 @@ class _Endpoint:
 
 
 class NotificationListener:
-    """Calls `receive` for each notification on the configured topics, from one thread of its own.
+    """A listener calls `receive` for each notification on the configured topics, from its own thread.
 
     Listeners without a `pool` share the topics' queues, so each message reaches one of them. A pool gets
     copies in a queue of that name, which goes on filling when nobody listens. With `copies`, it gets copies

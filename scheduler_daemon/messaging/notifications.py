@@ -1,4 +1,4 @@
-"""Start, end and error notifications. They are stamped at once, and sent beside the requests."""
+"""Notifications are stamped at once, and sent beside the requests."""
 
 import logging
 import queue
@@ -38,8 +38,6 @@ class Shortage(NamedTuple):
 
 
 class Notifiers:
-    """A notifier for each format that is on."""
-
     def __init__(self, config: Config, transport: Any) -> None:
         options, host = config.settings.notifications, config.settings.general.host
         notifier = partial(oslo_messaging.Notifier, transport, serializer=ContextSerializer())
@@ -61,7 +59,7 @@ class Notifiers:
 
 
 class Notifications(Notifiers):
-    """These notifiers never wait for the broker. Each topic has a thread, so one that fails delays no other.
+    """These notifiers never wait for the broker. Each topic has a thread, so none delays another.
 
     Delivery is at most once and in order, and drops are counted.
     """
@@ -126,7 +124,7 @@ class Notifications(Notifiers):
 
 
 class RequestEvents:
-    """The notifications of one request. A malformed one has no `spec`, and sends only its error."""
+    """This sends one request's notifications. A malformed one has no `spec`, and sends only its error."""
 
     def __init__(self, notifiers: Notifiers, context: Context, spec: RequestSpec | None) -> None:
         self._notifiers, self._context, self._spec = notifiers, context, spec
@@ -135,7 +133,7 @@ class RequestEvents:
         self._versioned: dict[str, Any] | None = None
 
     def start(self, aggregates_of_zone: Mapping[str, Collection[str]]) -> None:
-        """Send the start, unless it has been sent. Nova's payload lists the aggregates of the requested zone."""
+        """Send the start, once. Nova's payload lists the aggregates of the requested zone."""
         if (spec := self._spec) and not self._has_started:
             self._has_started, zone = True, "" if spec.is_rebuild else spec.availability_zone or ""
             if self._notifiers.unversioned:

@@ -1,4 +1,4 @@
-"""A durable queue in the broker, for casts that have been taken while Redis is away."""
+"""Casts that are taken while Redis is away wait in a durable queue in the broker."""
 
 from collections.abc import Callable
 from typing import Any

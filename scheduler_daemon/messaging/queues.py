@@ -1,5 +1,3 @@
-"""How many messages wait in the broker, and who takes them."""
-
 import uuid
 from typing import NamedTuple
 
@@ -34,12 +32,10 @@ def abandoned_queues(config: Config, link: object) -> set[str]:
 
 
 def broker_state(config: Config, seconds: float) -> tuple[dict[str, QueueState], bool]:
-    """The queues of requests and notifications, as far as they exist; and whether it blocks publishers."""
+    """Return the existing queues of requests and notifications, and whether publishers are blocked."""
     notifications = notification_queues(config)
-    requests_link, notifications_link = (
-        transport.rpc_transport(config),
-        transport.notification_transport(config),
-    )
+    requests_link = transport.rpc_transport(config)
+    notifications_link = transport.notification_transport(config)
     states = transport.ask_broker(
         transport.broker_address(config),
         seconds,

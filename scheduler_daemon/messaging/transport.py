@@ -1,5 +1,3 @@
-"""Reaching the broker without waiting for ever."""
-
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -25,8 +23,6 @@ _BAD_URL = "transport_url is not valid; expected rabbit://USER:PASSWORD@HOST:POR
 
 
 class ContextSerializer(oslo_messaging.NoOpSerializer):  # type: ignore[misc]
-    """Sends a Context as Nova's keys. What arrives stays a dict."""
-
     def serialize_context(self, context: Context) -> dict[str, Any]:
         return context.to_dict()
 

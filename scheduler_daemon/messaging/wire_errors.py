@@ -1,5 +1,3 @@
-"""Errors as they cross the broker."""
-
 from typing import Any
 
 from scheduler_daemon.model import errors
@@ -16,7 +14,7 @@ class NoValidHost(Exception):
 
 
 def to_wire(error: errors.SchedulerError) -> Exception:
-    """A fresh exception, so that no traceback of ours goes with it."""
+    """Return a fresh exception, so that no traceback of ours goes with it."""
     if isinstance(error, errors.NoValidHost):
         return NoValidHost(str(error))
     public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
@@ -24,7 +22,6 @@ def to_wire(error: errors.SchedulerError) -> Exception:
 
 
 def from_wire(remote: Any) -> errors.SchedulerError:
-    """Our error for oslo.messaging's RemoteError."""
     kind = getattr(errors, str(remote.exc_type), None)
     if isinstance(kind, type) and issubclass(kind, errors.SchedulerError):
         return kind(str(remote.value))

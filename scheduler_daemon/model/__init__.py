@@ -1,1 +1,0 @@
-"""Typed requests, reports, selections and errors."""

@@ -1,5 +1,3 @@
-"""Aggregates that contradict each other."""
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 

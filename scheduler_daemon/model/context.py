@@ -1,5 +1,3 @@
-"""Who is asking."""
-
 import uuid
 from collections.abc import Mapping
 from typing import Any, Self
@@ -12,7 +10,7 @@ def new_request_id() -> str:
 
 
 class Context(Struct, frozen=True, kw_only=True):
-    """The caller's request context. It has no field for a token, so none can be logged or sent on."""
+    """A caller's context has no field for a token, so none can be logged or sent on."""
 
     request_id: str = field(default_factory=new_request_id)
     global_request_id: str | None = None
@@ -50,7 +48,6 @@ class Context(Struct, frozen=True, kw_only=True):
         return cls(**kept)
 
     def to_dict(self) -> dict[str, Any]:
-        """The keys of Nova's context, with the secret ones empty."""
         aliases = {"user": self.user_id, "project": self.project_id, "roles": list(self.roles)}
         return {**structs.asdict(self), **aliases, "auth_token": None, "service_catalog": []}
 

@@ -1,5 +1,3 @@
-"""Every error that the scheduler raises on purpose."""
-
 from collections.abc import Mapping
 
 
@@ -46,7 +44,7 @@ class PluginError(SchedulerError):
 
 
 class SchedulerBusy(SchedulerError):
-    """The request ran out of time while others won the hosts it chose. Try again."""
+    """The request ran out of time, in a search or because its plans were refused. Try again."""
 
     exit_status = 3
 

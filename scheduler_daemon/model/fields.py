@@ -1,5 +1,3 @@
-"""The kinds of value that the model's types are made of, with their limits."""
-
 import uuid
 from collections import Counter
 from collections.abc import Iterable
@@ -36,7 +34,6 @@ _NAMESPACE = uuid.UUID("6f0c1f0e-52b5-4f0b-9d7e-3a41c8a7b9d2")
 
 
 def derived_uuid(kind: str, name: str) -> str:
-    """The UUID of a node or an aggregate that was given none."""
     return str(uuid.uuid5(_NAMESPACE, f"{kind}:{name}"))
 
 

@@ -1,11 +1,7 @@
-"""What is recorded of decisions and of workers, for operators."""
-
 from msgspec import Struct
 
 
 class DecisionRecord(Struct, frozen=True, omit_defaults=True):
-    """What decided one instance's fate."""
-
     funnel: list[tuple[str, int]]  # the fleet, then the hosts left after each rule that checked anything
     scores: dict[str, float] = {}  # of the chosen host
 

@@ -1,5 +1,3 @@
-"""Image properties as people write them, to the names and values that Nova's filters see."""
-
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any

@@ -1,4 +1,4 @@
-"""A node's parts as pools of the ledger, which is how the store counts and guards them."""
+"""The store counts and guards a node's parts as pools."""
 
 import hashlib
 from collections import Counter
@@ -26,7 +26,7 @@ def cell_pool(cell: int, what: str) -> str:
 
 
 def pages_pool(cell: int, size_kb: int) -> str:
-    """It counts MB, not pages."""
+    """Return the name of a cell's pool of pages, which counts MB and not pages."""
     return f"numa:{cell}:pages{size_kb}"
 
 
@@ -58,7 +58,7 @@ class CellLayout:
 
 
 class Layout:
-    """Nodes with the same parts share one."""
+    """Nodes with the same parts share one layout."""
 
     def __init__(
         self,
@@ -78,7 +78,6 @@ class Layout:
         return cls(node.numa, node.pci_pools, node.providers)
 
     def capacities(self, cpu_ratio: float, ram_ratio: float) -> dict[str, int]:
-        """The most that each pool may hold, apart from single CPUs and small pages."""
         most = {name: pool.count for name, pool in self.pci_pools.items()}
         for cell in self.cells:
             most[cell_pool(cell.id, "memory")] = int(cell.memory_mb * max(ram_ratio, 1))
@@ -92,7 +91,7 @@ class Layout:
         return most
 
     def parts_of(self, instance: Instance) -> dict[str, int]:
-        """What its place adds to `resources`. What a provider gives is taken off the node's own class."""
+        """Return what a place adds to `resources`. What a provider gives comes off the node's own class."""
         parts: Counter[str] = Counter()
         for use in instance.numa or ():
             if not any(cell.id == use.cell for cell in self.cells):
@@ -171,7 +170,6 @@ def capacities_of(provider: Provider, *, shared: bool) -> dict[str, int]:
 
 
 def holdings(resources: Mapping[str, int], parts: Mapping[str, int]) -> dict[str, int]:
-    """What an instance holds in every pool."""
     held = {**resources, INSTANCE_POOL: 1}
     for pool, amount in parts.items():
         held[pool] = held.get(pool, 0) + amount
@@ -183,7 +181,7 @@ def has_place(instance: Instance) -> bool:
 
 
 def stored_instances(node: Node) -> list[dict[str, Any] | Instance]:
-    """With `parts` beside each that has a place. Lua cannot keep an empty list, so `none` names those."""
+    """Add `parts` to each instance that has a place. Lua cannot keep an empty list, so `none` names those."""
     layout, stored = None, list[dict[str, Any] | Instance]()
     for instance in sorted(node.instances, key=lambda instance: instance.uuid):
         if instance.numa is None and instance.pci_devices is None and instance.allocations is None:

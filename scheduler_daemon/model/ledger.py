@@ -1,4 +1,4 @@
-"""The records that the engine and the store's scripts exchange."""
+"""The engine and the store's scripts exchange these records."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,8 +11,6 @@ INSTANCE_POOL = "instances"
 
 
 class NodeState(Struct, frozen=True, kw_only=True):
-    """A node's totals and flags, which only the scripts write."""
-
     host: str = ""
     uuid: str = ""  # empty for a retired node, which has a state but no report
     shape: str = ""  # changes with the inventory, traits and capabilities
@@ -38,16 +36,12 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class ListedInstance(Struct, frozen=True, gc=False):
-    """As much of a stored instance as counting needs."""
-
     uuid: str
     resources: dict[str, int]
     parts: dict[str, int] = {}
 
 
 class PlannedClaim(Struct, frozen=True, omit_defaults=True):
-    """One instance of a plan, with what must still hold on its node."""
-
     node: str
     instance: Instance
     shape: str = ""
@@ -66,7 +60,7 @@ class PlannedClaim(Struct, frozen=True, omit_defaults=True):
 
 
 class GroupGuard(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A hard policy: at most `most` members on a host, or with no `most`, all on the group's hosts."""
+    """A hard policy allows `most` members on a host, or with no `most`, only the group's hosts."""
 
     uuid: str | None = None
     members: list[str] = []
@@ -84,8 +78,6 @@ class Plan(Struct, frozen=True, omit_defaults=True):
 
 
 class InstanceLocations(Struct, frozen=True):
-    """What the store says of the instances that one request mentions."""
-
     reported: Mapping[str, Sequence[str]] = {}  # instance to the nodes that list it
     members: Sequence[str] = ()  # claimed or reported under the group's UUID
     settled: Mapping[str, str] = {}  # this request's ended claims: the node that confirmed, or ""

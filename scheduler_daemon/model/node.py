@@ -1,5 +1,3 @@
-"""What a compute host reports about one of its nodes."""
-
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -34,8 +32,6 @@ DEFAULT_CELL = "00000000-0000-4000-8000-000000000001"  # all zeroes is Nova's ce
 
 
 class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
-    """A virtual machine, and what it holds on its node."""
-
     uuid: Uuid
     resources: dict[Symbol, Amount]
     group: Uuid | None = None
@@ -53,7 +49,7 @@ class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One hypervisor. `node` is its name, unique in the fleet; one `host` may have many."""
+    """A node is one hypervisor. `node` is its name, unique in the fleet; one `host` may have many."""
 
     host: Name
     node: Label = ""  # default: host
@@ -85,12 +81,11 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
             check_parts(self.numa, self.providers)
 
     def packed_facts(self) -> bytes:
-        """The report as it is stored, less its instances, which change far more often."""
         return canonical_json(replace(self, instances=[]))
 
 
 class Aggregate(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A named set of hosts with metadata. The key `availability_zone` makes it a zone."""
+    """An aggregate is a named set of hosts with metadata. The key `availability_zone` makes it a zone."""
 
     name: Name
     uuid: UuidOrEmpty = ""  # default: derived from name

@@ -1,4 +1,4 @@
-"""What a conductor asks for. The names are those of Nova's RequestSpec."""
+"""The names are those of Nova's RequestSpec."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -53,7 +53,7 @@ class Flavor(Struct, frozen=True, kw_only=True):
 
 
 class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """An image's metadata, less `direct_url`, which can hold a store's password."""
+    """An image's metadata leaves out `direct_url`, which can hold a store's password."""
 
     id: str | None = None
     name: str | None = None
@@ -78,7 +78,6 @@ class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):
             force_setattr(self, "properties", canonical_properties(self.properties))
 
     def text_properties(self) -> dict[str, str]:
-        """The properties as a node reports them for an instance of this image."""
         return {key: str(value) for key, value in self.properties.items()}
 
 
@@ -93,7 +92,7 @@ class GroupRules(Struct, frozen=True, omit_defaults=True):
 
 
 class HardPolicy(Struct, frozen=True, omit_defaults=True):
-    """What the store remembers of a group, so that `audit` can check it."""
+    """The store remembers this of a group, so that `audit` can check it."""
 
     uuid: Uuid
     policy: Literal["affinity", "anti-affinity"]
@@ -104,7 +103,7 @@ class HardPolicy(Struct, frozen=True, omit_defaults=True):
 
 
 class ServerGroup(Struct, frozen=True, kw_only=True):
-    """Its members are those listed here, and those claimed or reported under its UUID."""
+    """A group's members are those listed here, and those claimed or reported under its UUID."""
 
     policy: GroupPolicy
     uuid: Uuid | None = None
@@ -127,12 +126,11 @@ class ServerGroup(Struct, frozen=True, kw_only=True):
 
     @property
     def most_on_a_host(self) -> int:
-        """Under anti-affinity."""
         return self.rules.max_server_per_host or 1
 
 
 class Cell(Struct, frozen=True, kw_only=True):
-    """A cell, less the connection URLs that Nova sends with it."""
+    """A cell leaves out the connection URLs that Nova sends with it."""
 
     uuid: Uuid
     name: str | None = None
@@ -143,7 +141,7 @@ class Cell(Struct, frozen=True, kw_only=True):
 
 
 class Destination(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Where the instance must go. Unlike a forced host, it still faces the filters."""
+    """The instance must go here. Unlike a forced host, a destination still faces the filters."""
 
     host: Label | None = None
     node: Label | None = None
@@ -170,8 +168,6 @@ class RequestLevelParams(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class NetworkMetadata(Struct, frozen=True, kw_only=True):
-    """The networks that an instance with a NUMA topology should be near."""
-
     physnets: list[Name] = []
     tunneled: bool = False
 
@@ -211,21 +207,20 @@ class RequestSpec(Struct, frozen=True, kw_only=True):
             )
 
     def get_scheduler_hint(self, hint_name: str, default: Any = None) -> Any:
-        """A hint's one value, or a list if it has several."""
+        """Return a hint's one value, or a list if it has several."""
         values = self.scheduler_hints.get(hint_name)
         if values is None:
             return default
         return values[0] if len(values) == 1 else list(values)
 
     def instance(self, uuid: str, resources: Mapping[str, int]) -> Instance:
-        """An instance of this spec, as a claim holds it and as its host should report it."""
         return Instance(
             uuid, dict(resources), self.group_uuid, self.flavor.name, self.image.text_properties()
         )
 
     @property
     def group_uuid(self) -> str | None:
-        """The group's UUID. A group that has only a name is known by that name within its project."""
+        """A group that has only a name is known by that name within its project."""
         if not (group := self.instance_group):
             return None
         if group.uuid or not group.name:
@@ -252,7 +247,7 @@ class RequestSpec(Struct, frozen=True, kw_only=True):
 
 
 class SelectCall(Struct, frozen=True):
-    """The arguments of `select_destinations`. Without `instance_uuids` it claims nothing."""
+    """These are the arguments of `select_destinations`. Without `instance_uuids` it claims nothing."""
 
     spec: RequestSpec
     instance_uuids: InstanceUuids | None = None
@@ -276,7 +271,7 @@ class SelectCall(Struct, frozen=True):
 
     @property
     def instances(self) -> list[str]:
-        """One identifier for each instance to place; made up where the call names none."""
+        """Each instance to place has an identifier, which is made up where the call names none."""
         if self.instance_uuids is not None:
             return self.instance_uuids
         unnamed = [f"unnamed-{number}" for number in range(self.spec.num_instances)]
@@ -284,7 +279,5 @@ class SelectCall(Struct, frozen=True):
 
 
 class ReplyTo(Struct, frozen=True):
-    """Where the answer to a cast goes."""
-
     topic: Annotated[str, Meta(min_length=1, max_length=120, description="text of 1 to 120 characters")]
     server: Annotated[str, Meta(max_length=120, description="text of up to 120 characters")] | None = None

@@ -1,20 +1,16 @@
-"""The scheduler's answer."""
-
 from msgspec import Struct
 
 from scheduler_daemon.model.request import NetworkMetadata
 
 
 class NumaLimits(Struct, frozen=True):
-    """What the host needs in order to fit the instance again for itself."""
-
     cpu_allocation_ratio: float
     ram_allocation_ratio: float
     network_metadata: NetworkMetadata | None = None
 
 
 class Selection(Struct, frozen=True, kw_only=True):
-    """A node for an instance: its primary, which is claimed, or an alternate, which is not."""
+    """A selection is an instance's primary node, which is claimed, or an alternate, which is not."""
 
     host: str
     node: str

@@ -1,5 +1,3 @@
-"""A whole fleet at one moment: what a fleet file holds."""
-
 from msgspec import Struct
 
 from scheduler_daemon.model.fields import Label, Name
@@ -8,8 +6,6 @@ from scheduler_daemon.model.request import HardPolicy
 
 
 class NodeEntry(Struct, frozen=True):
-    """A node's last report, with what the store knows besides."""
-
     report: Node
     pending: list[Instance] = []
     disabled: bool = False
@@ -22,7 +18,7 @@ class NodeEntry(Struct, frozen=True):
 
 
 class RetiredNode(Struct, frozen=True, kw_only=True):
-    """A node that has been removed, and is disabled if an agent reports it again."""
+    """This node has been removed, and is disabled if an agent reports it again."""
 
     node: Name
     host: Name

@@ -1,5 +1,3 @@
-"""Text that comes from outside: decoding it, and showing it safely."""
-
 import gzip
 import json
 import os
@@ -21,7 +19,7 @@ _PASSWORD_PARAMETER = re.compile(r"(password=)[^&\s]*", re.IGNORECASE)
 
 
 def read_text(path: str | Path, *, errors: str = "strict", max_rows: int = 0) -> str:
-    """Return a file's text with plain newlines, in whichever Unicode form it was saved. `-` is standard input.
+    """Return a file's text with plain newlines, in any Unicode form. The path `-` is standard input.
 
     With `max_rows` the file is a table: it may be gzipped, and its lines are limited in number and length.
     """

@@ -1,5 +1,3 @@
-"""The parts of a node: NUMA cells, PCI pools and providers; and an instance's place among them."""
-
 import math
 import re
 from collections.abc import Collection, Iterable
@@ -47,8 +45,6 @@ def format_cpus(cpus: Iterable[int]) -> str:
 
 
 class Inventory(Struct, frozen=True, omit_defaults=True):
-    """How much of one resource class a node has."""
-
     total: Amount
     reserved: Amount = 0
     allocation_ratio: Ratio = 1.0
@@ -95,7 +91,7 @@ class NumaCell(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class PciPool(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Devices that are alike. On a node, `count` includes those in use."""
+    """A pool holds devices that are alike. On a node, `count` includes those in use."""
 
     vendor_id: Name
     product_id: Name
@@ -106,7 +102,7 @@ class PciPool(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Provider(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A node's child with its own inventory, such as a GPU; or a pool that an aggregate's hosts share."""
+    """A provider is a node's child, such as a GPU, or a pool that an aggregate's hosts share."""
 
     name: Name
     uuid: UuidOrEmpty = ""  # default: derived from its name and its node's
@@ -119,8 +115,6 @@ class Provider(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class CellUse(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What an instance holds in one of its node's cells."""
-
     cell: Amount
     memory_mb: Amount
     vcpus: Amount = 0  # on the shared CPUs
@@ -132,7 +126,7 @@ class CellUse(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class DeviceUse(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Devices that an instance holds. It must say enough to tell one of its node's pools from the rest."""
+    """A use of devices must say enough to tell one of its node's pools from the rest."""
 
     vendor_id: Name
     product_id: Name

@@ -1,5 +1,3 @@
-"""A workload over time."""
-
 from msgspec import Struct
 
 
@@ -10,7 +8,7 @@ class Size(Struct, frozen=True, order=True, gc=False):
 
 
 class Lifetime(Struct, frozen=True, gc=False):
-    """One instance. Times are seconds, and an `end` of infinity never comes."""
+    """Times are seconds, and an `end` of infinity never comes."""
 
     start: float
     end: float

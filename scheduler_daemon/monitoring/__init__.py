@@ -1,1 +1,0 @@
-"""Counting what workers do, and serving /metrics and /healthz."""

@@ -1,5 +1,3 @@
-"""Whether the daemon can serve, judged from its workers' tallies."""
-
 import time
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
@@ -33,6 +31,6 @@ def trouble_of(worker: Numbers) -> str | None:
 
 
 def trouble(workers: Sequence[Numbers]) -> str | None:
-    """Return None if some worker can serve and none hangs. One that hangs still takes requests, and fails them."""
+    """Return None if some worker can serve and none hangs, since one that hangs still takes requests."""
     troubles = set(map(trouble_of, workers))
     return None if None in troubles and _HANGS not in troubles else "; ".join(sorted(filter(None, troubles)))

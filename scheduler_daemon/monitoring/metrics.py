@@ -1,5 +1,3 @@
-"""The workers' tallies as Prometheus metrics."""
-
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,5 +1,3 @@
-"""The HTTP server for /metrics and /healthz."""
-
 import socket
 import socketserver
 import threading
@@ -20,8 +18,6 @@ _TEXT = "text/plain; charset=utf-8"
 
 
 class MonitoringServer(socketserver.ThreadingTCPServer):
-    """It serves from its construction until `close`."""
-
     allow_reuse_address = daemon_threads = True
 
     def __init__(self, bind: str, tallies: Sequence[Tally], watch_tally: Tally) -> None:

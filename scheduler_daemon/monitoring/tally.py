@@ -1,4 +1,4 @@
-"""One worker's numbers, in memory that it shares with the daemon's main process."""
+"""A worker keeps its numbers in memory that it shares with the daemon's main process."""
 
 import bisect
 import math
@@ -19,8 +19,6 @@ Key = tuple[str, str]  # a name and a label
 
 
 class Tally:
-    """It outlives its worker, so counters go on rising when a replacement takes it over."""
-
     def __init__(self) -> None:
         self._values: Any = multiprocessing.RawArray("d", _CELLS)
         self._names: Any = multiprocessing.RawArray("c", _CELLS * _NAME_BYTES)
@@ -28,7 +26,7 @@ class Tally:
         self.take_over()
 
     def take_over(self) -> None:
-        """In the one process that writes from now on."""
+        """Become the one process that writes. A tally outlives its worker, so its counters go on rising."""
         self._lock = threading.Lock()
         self._cells = {key: cell for cell, key in enumerate(self._keys())}
         self._labels = Counter(name for name, _ in self._cells)
@@ -57,7 +55,6 @@ class Tally:
                     self._values[cell] = cells.get(cell, math.nan)
 
     def read(self) -> dict[Key, float]:
-        """From any process."""
         values = zip(self._keys(), self._values[:], strict=False)
         return {key: value for key, value in values if not math.isnan(value)}
 

@@ -1,1 +1,0 @@
-"""Serving a Nova cloud: mirroring it, and writing claims through to Placement."""

@@ -1,4 +1,4 @@
-"""Writing a request's claims to Placement, all or none, and taking back those that may have got through."""
+"""A request's claims go to Placement all or none, and those that got through late are taken back."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ def amounts_of(selection: Selection) -> Amounts:
 
 
 class Write:
-    """One request's write. While `sent` has anything, Placement may hold that with no word to say so."""
+    """While `sent` has anything, Placement may hold that with no word to say so."""
 
     def __init__(
         self,
@@ -87,10 +87,8 @@ class Write:
 
     def _entry(self, uuid: str) -> tuple[dict[str, Any], Amounts]:
         """An evacuated instance keeps what it holds on its source. A repeat finds its own already there."""
-        selection, held = (
-            self._chosen[uuid],
-            _read(self._placement, uuid) if self._must_read else _Held({}, None),
-        )
+        selection = self._chosen[uuid]
+        held = _read(self._placement, uuid) if self._must_read else _Held({}, None)
         before = _without(held.amounts, self._unconfirmed.get(uuid, ()))
         added = {
             provider: amounts for provider, amounts in amounts_of(selection).items() if provider not in before
@@ -133,7 +131,7 @@ def _entry(amounts: Amounts, generation: int | None, project_id: str, user_id: s
 
 
 def _without(held: Amounts, writes: Sequence[UnconfirmedWrite]) -> Amounts:
-    """Less each write that is there whole, exactly as it was sent."""
+    """Return the amounts less each write that is there whole, exactly as it was sent."""
     for write in writes:
         if all(held.get(provider) == amounts for provider, amounts in write.added.items()):
             held = {provider: amounts for provider, amounts in held.items() if provider not in write.added}
@@ -143,7 +141,7 @@ def _without(held: Amounts, writes: Sequence[UnconfirmedWrite]) -> Amounts:
 def take_back(
     placement: PlacementClient, uuid: str, unconfirmed: Callable[[], Sequence[UnconfirmedWrite]]
 ) -> bool:
-    """Whether it removed anything. A new write ends the doubt first, so that is asked after reading."""
+    """Return whether anything was removed. A new write ends the doubt first, so that is asked last."""
     held = _read(placement, uuid)
     if (kept := _without(held.amounts, unconfirmed())) == held.amounts:
         return False

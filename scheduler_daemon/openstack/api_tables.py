@@ -1,5 +1,3 @@
-"""What we read from Nova's API database: cells, mapped hosts, aggregates and groups."""
-
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -61,7 +59,7 @@ class ApiTables:
         self.database = database
 
     def fingerprint(self) -> object:
-        """It changes with the catalog, save for an edit that keeps a text's length within one second."""
+        """This changes with the catalog, save for an edit that keeps a text's length in one second."""
         return self.database.rows(_FINGERPRINT)
 
     def catalog(self) -> Catalog:

@@ -1,5 +1,3 @@
-"""Following one cell: noticing which of its nodes have changed, and reporting them."""
-
 import logging
 import time
 from collections import deque
@@ -29,8 +27,6 @@ _LONGEST_FOLLOW_UP_SECONDS = 5.0
 
 
 class CellInputs(NamedTuple):
-    """What the main thread hands to a cell, once the aggregates that go with it are in the store."""
-
     cell: Cell
     listing: Listing
     wanted: int  # when the latest pass began; the cell and the listing were read since
@@ -38,8 +34,6 @@ class CellInputs(NamedTuple):
 
 
 class CellSync(Poller):
-    """`done` is the latest pass that it has finished."""
-
     def __init__(
         self, lease: Lease, tables: CellTables, reader: NodeReader, inputs: CellInputs, stored: Iterable[str]
     ) -> None:

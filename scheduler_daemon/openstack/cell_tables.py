@@ -1,5 +1,3 @@
-"""What we read from a cell's database: services, compute nodes, instances and migrations."""
-
 import json
 from collections import defaultdict
 from collections.abc import Collection
@@ -72,7 +70,7 @@ _CHANGED_NODES = sa.select(*_nodes.c["hypervisor_hostname", "updated_at", "stats
 
 
 class ComputeNode(NamedTuple):
-    """A compute node, with the condition of its service."""
+    """This is a compute node, with the condition of its service."""
 
     id: int
     uuid: str
@@ -89,8 +87,6 @@ class Move(NamedTuple):
 
 
 class Server(NamedTuple):
-    """One of Nova's instances."""
-
     node: str | None
     deleted: bool
     busy: bool
@@ -102,7 +98,7 @@ class Server(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """Rows as they stand. Times have whole seconds, so only comparing rows shows a second change."""
+    """Times have whole seconds, so only comparing rows shows a second change."""
 
     instances: frozenset[Any] = frozenset()
     migrations: frozenset[Any] = frozenset()
@@ -119,11 +115,11 @@ class CellTables:
         self._down_time = timedelta(seconds=down_time)
 
     def fingerprint(self) -> object:
-        """It changes when a service comes, goes, is disabled or falls silent, and not with heartbeats."""
+        """This changes when a service comes, goes, is disabled or falls silent, but not with heartbeats."""
         return self.database.rows(_FINGERPRINT, **self._living_span())
 
     def members(self, hosts: Collection[str]) -> dict[str, ComputeNode]:
-        """The nodes of these hosts, by name. One with no service is down."""
+        """Return the nodes of these hosts, by name. One with no service is down."""
         services = {
             host: (bool(disabled), not is_down)
             for host, disabled, is_down in self.database.rows(_SERVICES, **self._living_span())
@@ -149,11 +145,10 @@ class CellTables:
         return found
 
     def owners(self, consumers: Collection[str]) -> dict[str, str]:
-        """For each consumer that is a migration, its instance."""
+        """Return the instance of each consumer that is a migration."""
         return {row.uuid: row.instance_uuid for row in self.database.rows_for(_MIGRATIONS, consumers)}
 
     def servers(self, uuids: Collection[str]) -> dict[str, Server]:
-        """Deleted ones too."""
         rows = list(self.database.rows_for(_INSTANCES, uuids))
         known = [row.uuid for row in rows]
         images, moves = defaultdict[str, dict[str, str]](dict), defaultdict(list)

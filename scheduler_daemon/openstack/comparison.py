@@ -1,4 +1,4 @@
-"""For `schedctl audit`: the store beside Placement, and Placement beside Nova."""
+"""`schedctl audit` compares the store with Placement, and Placement with Nova."""
 
 import time
 from collections.abc import Collection, Iterator
@@ -25,7 +25,7 @@ _Found = dict[Finding, str]  # with the node that each is about, if any
 
 
 def compare(config: Config) -> list[Finding]:
-    """They cannot be read at one moment, so a difference counts once it has outlasted the sync's delay."""
+    """Compare the ledgers. A difference counts only once it has outlasted the sync's delay."""
     with closing(Store(config.settings)) as store, closing(_Comparison(config, store)) as comparison:
         found, is_followed = comparison.look(None), has_leader(store)
         deadline = time.monotonic() + (config.settings.nova_sync.placement_interval + 1) * is_followed

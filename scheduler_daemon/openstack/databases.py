@@ -1,4 +1,4 @@
-"""Read-only connections to Nova's databases. No error from here holds any part of a URL."""
+"""No error from here holds any part of a database's URL."""
 
 import re
 import time
@@ -22,7 +22,6 @@ KEYS: sa.BindParameter[Any] = sa.bindparam("keys", expanding=True)
 
 
 def table(name: str, columns: str) -> sa.TableClause:
-    """As much of one of Nova's tables as we read."""
     times = ("created_at", "updated_at", "last_seen_up")
     return sa.table(
         name, *(sa.column(each, sa.DateTime if each in times else None) for each in columns.split())
@@ -30,7 +29,7 @@ def table(name: str, columns: str) -> sa.TableClause:
 
 
 class Database:
-    """It connects when it is first used."""
+    """A read-only Nova database is connected on first use."""
 
     def __init__(self, name: str, url: str, parameters: str = "") -> None:
         self._name = name
@@ -45,7 +44,7 @@ class Database:
 
     @property
     def is_slow(self) -> bool:
-        """Whether the last query failed or took long, or the present one does."""
+        """Return whether the last query failed or took long, or the present one does."""
         asked_at = self._asked_at
         return self._was_slow or (asked_at is not None and time.monotonic() - asked_at > _SLOW_SECONDS)
 
@@ -62,7 +61,6 @@ class Database:
         return rows
 
     def rows_for(self, query: sa.Executable, keys: Collection[object]) -> Iterator[Any]:
-        """For a query that has KEYS in it."""
         listed = list(keys)
         for start in range(0, len(listed), _PAGE):
             yield from self.rows(query, keys=listed[start : start + _PAGE])
@@ -81,7 +79,7 @@ class Database:
 
 
 class Databases:
-    """Opens Nova's databases as nova.conf and the cell mappings describe them."""
+    """This opens Nova's databases as nova.conf and the cell mappings describe them."""
 
     def __init__(self, config: Config) -> None:
         self._api_url, self._api_parameters = _options(config, "api_database")
@@ -100,7 +98,7 @@ class Databases:
 
 
 def filled(template: str, base_url: str) -> str:
-    """A cell's URL, with the parts that it names taken from `base_url`. As in Nova, a bad template stays."""
+    """Fill in a cell's URL from `base_url`. As in Nova, a bad template stays as it is."""
     try:
         base = urlparse(base_url)
         names = ("scheme", "username", "password", "hostname", "port", "query", "fragment")

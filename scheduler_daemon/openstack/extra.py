@@ -1,5 +1,3 @@
-"""The libraries that only a Nova cloud needs."""
-
 from importlib.util import find_spec
 
 from scheduler_daemon.model.errors import InvalidInput

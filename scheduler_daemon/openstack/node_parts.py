@@ -1,5 +1,3 @@
-"""Nova's records of NUMA cells and PCI devices, as a node's parts and an instance's place among them."""
-
 import json
 from collections import Counter
 from collections.abc import Iterable
@@ -56,7 +54,7 @@ def _reserved_mb(cell: dict[str, Any]) -> int:
 
 
 def claimed_topologies(server: Server, node: str) -> list[dict[str, Any]] | None:
-    """What the compute has claimed for it on this node, or None if nothing yet. A resize in place has two."""
+    """Return what the compute has claimed on this node, or None if nothing yet. A resize in place has two."""
     context = _plain(server.migration_context)
     for move in server.moves:
         if move.id == context.get("migration_id") and node in (move.source, move.destination):
@@ -86,7 +84,7 @@ def cell_uses(topologies: Iterable[dict[str, Any]], cells: list[NumaCell]) -> li
 
 
 def pci_state(packed: str | None, in_use: Iterable[Any]) -> tuple[list[PciPool], dict[str, list[DeviceUse]]]:
-    """A node's pools, and each instance's devices. Nova's pools count only what is free, so use is added."""
+    """Return a node's pools and each instance's devices. Nova's pools count what is free, so use is added."""
     pools, counts = dict[str, PciPool](), Counter[str]()
     for pool in map(_free_pool, _plain(packed) or ()):
         pools[pci_pool(pool)] = pool

@@ -1,5 +1,3 @@
-"""Putting a node's report together from Placement and its cell's tables."""
-
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -21,8 +19,6 @@ UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, FieldError)  #
 
 @dataclass(slots=True)
 class Guest:
-    """An instance's allocations on one node, with those of its migrations."""
-
     consumers: set[str] = field(default_factory=set)
     amounts: dict[str, Counter[str]] = field(default_factory=dict)  # by provider's name; "" is the node
     server: Server | None = None
@@ -35,8 +31,6 @@ class Guest:
 
 @dataclass(slots=True)
 class Holdings:
-    """What Placement has on one node."""
-
     name: str
     root: str
     tree: dict[str, Reading]
@@ -48,7 +42,7 @@ class Holdings:
 
     @property
     def is_settled(self) -> bool:
-        """False while an allocation here may be deleted with no further sign in Nova or Placement."""
+        """Return False while an allocation here may be deleted with no further sign in Nova or Placement."""
         return all(
             (server := guest.server)
             and server.node == self.name
@@ -59,8 +53,6 @@ class Holdings:
 
 
 class NodeReader:
-    """For one cell. `held` has the last reading of each node."""
-
     def __init__(self, api: ApiTables, tables: CellTables, providers: Providers, pool: Executor) -> None:
         self._api, self._tables, self._providers, self._pool = api, tables, providers, pool
         self.held: dict[str, Holdings] = {}
@@ -68,7 +60,6 @@ class NodeReader:
     def read(
         self, members: Mapping[str, ComputeNode], listing: Listing, uncached: Mapping[str, object]
     ) -> None:
-        """For the nodes in `uncached`, nothing is taken from the last reading."""
 
         def read_tree(name: str) -> Holdings:
             root, before = members[name].uuid, None if name in uncached else self.held.get(name)
@@ -95,7 +86,6 @@ class NodeReader:
     def reports(
         self, members: Mapping[str, ComputeNode], cell: Cell
     ) -> Iterator[tuple[str, Node | Exception]]:
-        """From the last reading of Placement, and the nodes' rows as they are now."""
         ids = [member.id for member in members.values()]
         rows, devices = self._tables.nodes(ids), defaultdict(list, self._tables.devices_in_use(ids))
         for name, member in members.items():

@@ -1,5 +1,3 @@
-"""Placement's API, reached with the options in [placement]."""
-
 import time
 from typing import Any, NamedTuple
 
@@ -23,14 +21,13 @@ class Answer(NamedTuple):
 
     @property
     def error(self) -> str:
-        """Placement's code and its text."""
         errors = self.body.get("errors") if isinstance(self.body, dict) else None
         first = errors[0] if isinstance(errors, list) and errors and isinstance(errors[0], dict) else {}
         return " ".join(f"{self.status} {first.get('code', '')} {first.get('detail', '')}".split())[:2000]
 
 
 class PlacementClient:
-    """Safe to share between threads. It connects when it is first used."""
+    """The client is safe to share between threads, and connects on first use."""
 
     def __init__(self, config: Config) -> None:
         try:
@@ -77,7 +74,7 @@ class PlacementClient:
             ) from None
 
     def ask(self, method: str, path: str, body: object = None, request_id: str | None = None) -> Answer:
-        """Raises SchedulerUnavailable unless Placement itself has judged the call."""
+        """Make a call, and raise SchedulerUnavailable unless Placement itself has judged it."""
         if time.monotonic() < self._refused_until:
             raise SchedulerUnavailable(_REFUSED)
         headers = {"OpenStack-API-Version": f"placement {VERSION}", "Accept": "application/json"}

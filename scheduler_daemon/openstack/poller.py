@@ -1,4 +1,4 @@
-"""A thread that repeats one step, so that a source that hangs holds up nothing else."""
+"""Each source is polled by its own thread, so one that hangs holds up nothing else."""
 
 import logging
 import threading
@@ -16,7 +16,7 @@ _REMINDER_SECONDS = 60
 
 
 class FailureLog:
-    """Logs a failure when it starts, now and then while it lasts, and when it ends."""
+    """This logs a failure when it starts, now and then while it lasts, and when it ends."""
 
     def __init__(self, subject: str) -> None:
         self._subject = subject
@@ -43,7 +43,7 @@ class Poller:
         self._thread = threading.Thread(target=self._run, name=subject, daemon=True)
 
     def step(self) -> bool:
-        """Returns whether there is more to do at once."""
+        """Do some work, and return whether there is more to do at once."""
         raise NotImplementedError
 
     def close(self) -> None:

@@ -1,5 +1,3 @@
-"""Reading providers, and what is allocated on them, from Placement."""
-
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -29,8 +27,6 @@ class Listing(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """One provider."""
-
     provider: Provider
     generation: int
     allocations: Allocations
@@ -41,7 +37,7 @@ class Providers:
         self._placement = placement
 
     def listing(self, before: Listing | None = None) -> Listing:
-        """Returns `before` itself if no provider's generation has moved."""
+        """List the providers, or return `before` itself if no generation has moved."""
         trees = defaultdict[str, dict[str, Listed]](dict)
         for each in self._list(""):
             listed = Listed(each["name"], each["parent_provider_uuid"], each["generation"])
@@ -53,7 +49,7 @@ class Providers:
         )
 
     def tree(self, listed: dict[str, Listed], before: dict[str, Reading]) -> dict[str, Reading]:
-        """Those that still exist, by UUID. `before` spares reading what has not changed."""
+        """Return the providers that still exist, by UUID. `before` spares reading what has not changed."""
         readings = {}
         for uuid, (name, parent, _) in listed.items():
             if not (body := self._get(f"/resource_providers/{uuid}/allocations")):
@@ -99,7 +95,6 @@ class Providers:
         return found
 
     def _get(self, path: str) -> dict[str, Any]:
-        """Empty for a provider that has gone."""
         answer = self._placement.ask("GET", path)
         if answer.status == 404 and "placement." in answer.error:  # a proxy's 404 says nothing of providers
             return {}

@@ -1,4 +1,4 @@
-"""Mirroring a Nova cloud into the store: the lease, the aggregates, and the passes that workers wait for."""
+"""The sync mirrors a Nova cloud into the store."""
 
 import logging
 import time
@@ -36,7 +36,7 @@ class Sync:
         self._stopped = self._is_standing_by = False
 
     def stop(self) -> None:
-        """Safe in a signal handler."""
+        """Stop the sync. This is safe in a signal handler."""
         self._stopped = True
 
     def run(self, ping: Callable[[], None]) -> None:
@@ -63,10 +63,8 @@ class Sync:
     def _lead(self, lease: Lease) -> None:
         if not self._term:
             lease.acquire()
-            self._term, self._is_standing_by = (
-                _Term(lease, self._databases, self._api, self._providers),
-                False,
-            )
+            self._term = _Term(lease, self._databases, self._api, self._providers)
+            self._is_standing_by = False
             LOG.info("Leading: reading the whole cloud")
         self._term.tick()
 
@@ -81,8 +79,6 @@ class Sync:
 
 
 class _Term:
-    """One spell as the leader. It trusts nothing that an earlier one read or wrote."""
-
     def __init__(self, lease: Lease, databases: Databases, api: ApiTables, providers: Providers) -> None:
         self._lease, self._databases, self._api, self._providers = lease, databases, api, providers
         self._settings = lease.store.settings

@@ -1,5 +1,3 @@
-"""Following what all cells have in common: Nova's API database, and Placement's list of providers."""
-
 import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -10,7 +8,7 @@ T = TypeVar("T")
 
 
 class Watch(Poller, Generic[T]):
-    """Reads again when the fingerprint changes, when asked, and every `interval` seconds.
+    """A watch reads again when the fingerprint changes, when asked, and every `interval` seconds.
 
     `latest` is the last value, with the last time given to `ask` before its reading began.
     """

@@ -1,1 +1,0 @@
-"""What a rule is, and the request as it sees it."""

@@ -1,5 +1,3 @@
-"""A request as rules see it."""
-
 import copy
 import math
 import time
@@ -22,8 +20,6 @@ class DeadlineExceeded(SchedulerBusy):
 
 
 class Request:
-    """The spec, what it demands, and which of its instances is being placed."""
-
     def __init__(
         self,
         spec: RequestSpec,
@@ -52,7 +48,7 @@ class Request:
         return {host for uuid in uuids for host in self._view.hosts_of(uuid)}
 
     def held_already(self, resource_class: str) -> dict[int, int]:
-        """Return by row what this instance is reported to hold, so that a resize needs only the difference."""
+        """Return by row what this instance is reported to hold, which a resize need not find again."""
         return {row: held.get(resource_class, 0) for row, held in self.own_holdings().items()}
 
     def own_holdings(self) -> dict[int, Mapping[str, int]]:

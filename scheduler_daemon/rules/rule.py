@@ -1,5 +1,3 @@
-"""What every replaceable part of a policy has."""
-
 from enum import Flag, auto
 
 from scheduler_daemon.conf.settings import Settings
@@ -7,7 +5,7 @@ from scheduler_daemon.rules.request import Request
 
 
 class Guarantee(Flag):
-    """What a rule declares so that the engine may take a shortcut. Declaring nothing is always safe."""
+    """A rule declares these so that the engine may take a shortcut. Declaring nothing is always safe."""
 
     NONE = 0
     PER_HOST = auto()  # its result for a host follows from the request and that host's facts and totals

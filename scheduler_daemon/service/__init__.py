@@ -1,1 +1,0 @@
-"""Workers, and the manager that decides, claims and notifies."""

@@ -1,5 +1,3 @@
-"""A request's one deadline and one retry policy."""
-
 import logging
 import time
 from collections import Counter
@@ -46,7 +44,7 @@ class Patience:
 
 
 class Attempts:
-    """Iterate over it, and run each attempt in `with attempt`. Without `patience`, an outage ends the request."""
+    """Iterate over this, and run each in `with attempt`. Without `patience`, an outage is final."""
 
     def __init__(self, seconds: float, patience: Patience | None) -> None:
         self._seconds, self._patience, now = seconds, patience, time.monotonic()
@@ -97,7 +95,7 @@ class Attempts:
         )
 
     def still_valid(self, fleet: FleetTable) -> Decision | None:
-        """Return the last decision, if it was refused only for a change of aggregates that has no bearing on it."""
+        """Return the last decision, if only a change of aggregates with no bearing on it refused it."""
         last = self._refusals[-1] if self._refusals else None
         return last.renewed(fleet) if isinstance(last, StaleDecision) else None
 

@@ -1,5 +1,3 @@
-"""Counting the room for the flavors that the config names, and warning when it runs low."""
-
 import logging
 import threading
 
@@ -21,7 +19,7 @@ LOG = logging.getLogger(__name__)
 
 
 class CapacityWatch:
-    """It has a mirror of its own, so that counting holds up no request. A daemon runs at most one."""
+    """The watch has a mirror of its own, so that counting holds up no request. A daemon has at most one."""
 
     def __init__(self, policies: PolicyReloader, tally: Tally) -> None:
         self._policies, self._tally, config = policies, tally, policies.config

@@ -1,4 +1,4 @@
-"""What is kept of each decision: one log line, its metrics, and its place in the history."""
+"""Each decision leaves one log line, its metrics, and a record in the history."""
 
 import logging
 import time
@@ -28,8 +28,6 @@ _RESULTS = {
 
 
 class Entry:
-    """One request on its way through the manager."""
-
     def __init__(self, context: Context, call: SelectCall, policy: str) -> None:
         self.context, self.call, self.policy = context, call, policy
         self.decision = Decision({})
@@ -49,7 +47,6 @@ class Entry:
         return self.error.rejections if isinstance(self.error, errors.NoValidHost) else {}
 
     def nodes(self) -> dict[str, list[str]]:
-        """For each instance, its primary and its alternates."""
         chosen = zip(self.call.instances, self.decision.selections, strict=False)
         return {uuid: [each.node for each in choices] for uuid, choices in chosen}
 

@@ -1,5 +1,3 @@
-"""Putting what a worker's mirror shows into its tally."""
-
 import time
 
 from scheduler_daemon.engine.policy import Policy
@@ -15,7 +13,7 @@ class Gauges:
         self._counted = {"expired_leases": 0, "fleet_loads": 0}
 
     def update(self, policy: Policy, store: StoreState) -> None:
-        """It waits for its turn on the mirror, so the tick stops when a decision hangs."""
+        """Update the gauges. This waits for the mirror, so the tick stops when a decision hangs."""
         tally, reader = self._mirror.tally, self._mirror.reader
         with self._mirror.lock:
             if store is not StoreState.AWAY and policy.settings.monitoring.bind:

@@ -1,4 +1,4 @@
-"""What a worker does with each request: place it, log it, and tell the listeners."""
+"""The manager has each request scheduled, logs it, and tells the listeners."""
 
 import logging
 from dataclasses import dataclass

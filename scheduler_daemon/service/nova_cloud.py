@@ -144,7 +144,7 @@ def _owner_of(call: SelectCall, context: Context) -> allocations.Owner:
 
 
 def _named_in(refusal: str, chosen: Mapping[str, Selection]) -> set[str]:
-    """The nodes whose providers the text names; all, if it names none."""
+    """Return the nodes whose providers the text names; all, if it names none."""
     named = {
         each.node for each in chosen.values() if any(uuid in refusal for uuid in allocations.amounts_of(each))
     }

@@ -1,5 +1,3 @@
-"""The policy in force, and replacing it while the daemon runs."""
-
 import logging
 import stat
 import threading
@@ -92,7 +90,7 @@ class PolicyReloader:
             self._put_in_force(policy, document)
 
     def renew_lock(self) -> None:
-        """After a fork, since another thread of the parent may have held it."""
+        """Call this after a fork, since another thread of the parent may have held the lock."""
         self._lock = threading.Lock()
 
     def _load_again(self, config: Config) -> tuple[Policy, Document | None]:
@@ -131,7 +129,7 @@ def _load(config: Config) -> tuple[Policy, Document | None]:
 
 
 def _stamp(config: Config) -> tuple[object, ...] | None:
-    """It holds the text too, since two writes can fall within one tick of a file system's clock."""
+    """The stamp holds the text too, since two writes can fall within one tick of a file system's clock."""
     if not (path := _policy_path(config)):
         return None
     try:

@@ -1,5 +1,3 @@
-"""What is checked before any worker starts."""
-
 from contextlib import closing
 from typing import NamedTuple
 
@@ -23,7 +21,7 @@ class Review(NamedTuple):
 
 
 def review_config(files: list[str], dirs: list[str]) -> Review:
-    """All that is wrong with a config, found without a server."""
+    """Return all that is wrong with a config, found without a server."""
     errors: list[str] = []
     try:
         config = Config(files, dirs)

@@ -1,4 +1,4 @@
-"""The life of one request: catch up, decide, claim and confirm, until a plan holds."""
+"""A request catches up, decides, claims and confirms, until a plan holds."""
 
 from typing import Protocol
 
@@ -15,8 +15,6 @@ from scheduler_daemon.store.feed import Lookup
 
 
 class Mode(Protocol):
-    """What a request does differently in a Nova cloud."""
-
     patience: Patience | None
 
     def prepare(self, context: Context, call: SelectCall) -> None: ...

@@ -1,4 +1,4 @@
-"""A worker's one mirror. Its threads take turns on it, so they never race each other."""
+"""A worker's threads take turns on its one mirror, so they never race each other."""
 
 import math
 import threading
@@ -68,7 +68,7 @@ class SharedMirror:
             self.lock.release()
 
     def next_catch_up(self) -> Command | None:
-        """Return the catch-up of the request that has waited longest. Behind a claim, it saves a round trip."""
+        """Return the catch-up of the request that has waited longest, to be sent behind a claim."""
         lookup = next(iter(self._waiting.copy().values()), None)
         return lookup and self.reader.ask_ahead(lookup)
 
@@ -100,8 +100,6 @@ class SharedMirror:
 
 
 class Turn:
-    """One attempt's hold on the mirror."""
-
     def __init__(self, mirror: SharedMirror, view: PlanningView) -> None:
         self.view, self.random = view, mirror.random
         self.is_contended = time.monotonic() < mirror.contended_until

@@ -1,4 +1,4 @@
-"""The daemon's main process: it starts workers, replaces those that die, and speaks to systemd."""
+"""The daemon's main process starts workers, replaces those that die, and speaks to systemd."""
 
 import logging
 import multiprocessing
@@ -76,7 +76,7 @@ class _WatchProcess(_WorkerProcess):
 
 
 class _Reloads:
-    """Counts reloads in shared memory, so that a worker which misses the signal still follows."""
+    """Reloads are counted in shared memory, so that a worker which misses the signal still follows."""
 
     def __init__(self) -> None:
         self._count, self._followed = multiprocessing.RawValue("q"), 0

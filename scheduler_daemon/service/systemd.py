@@ -1,5 +1,3 @@
-"""Telling systemd that a service is ready and alive."""
-
 import logging
 import os
 import socket
@@ -8,7 +6,7 @@ LOG = logging.getLogger(__name__)
 
 
 class Systemd:
-    """Does nothing outside systemd."""
+    """Outside systemd this does nothing."""
 
     def __init__(self) -> None:
         # Taken out of the environment, or cotyledon would say READY before any worker has started.

@@ -1,5 +1,3 @@
-"""Finishing and saving the changes that no command is left to see through."""
-
 import logging
 import time
 
@@ -13,7 +11,7 @@ _RETRY_SECONDS = 30
 
 
 class UnsavedChanges:
-    """These come from casts, from commands that were interrupted, and from those of an earlier release."""
+    """Unsaved changes come from casts, from interrupted commands, and from those of an earlier release."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

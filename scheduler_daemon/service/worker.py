@@ -1,4 +1,4 @@
-"""One worker: an RPC server, a mirror of the fleet, and the timers that keep both current."""
+"""A worker is an RPC server, a mirror of the fleet, and the chores that keep both current."""
 
 import logging
 import os
@@ -139,7 +139,7 @@ class Worker:
 
 
 class Service:
-    """The scheduler inside this process, as one worker. It serves from its construction until `close`."""
+    """This runs the scheduler in this process, as one worker, from its construction until `close`."""
 
     def __init__(self, config: Config) -> None:
         policies, tally, bind = PolicyReloader(config), Tally(), config.settings.monitoring.bind

@@ -1,1 +1,0 @@
-"""Redis: the ledger, its change feed and the reporter."""

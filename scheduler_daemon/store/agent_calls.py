@@ -1,5 +1,3 @@
-"""The scripts that an agent calls: registering a node, reporting it, and heartbeats."""
-
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -11,8 +9,6 @@ Answer = Literal["ok", "late", "taken over", "resend", "uuid in use"]
 
 
 class Message(Struct):
-    """What orders one agent's messages about a node, and tells it from the node's other agents."""
-
     node: str
     number: int  # of the registration
     counter: int

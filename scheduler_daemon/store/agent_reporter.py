@@ -1,5 +1,3 @@
-"""The reporter of `scheduler-agent`, which stores two things beside its node's report."""
-
 from collections.abc import Mapping, Sequence
 
 import msgspec

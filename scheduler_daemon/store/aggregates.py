@@ -1,5 +1,3 @@
-"""Reading and writing aggregates."""
-
 from collections.abc import Collection, Iterable
 
 import msgspec

@@ -1,5 +1,3 @@
-"""Checking the ledger against the reports and claims that it is made from."""
-
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping

@@ -1,5 +1,3 @@
-"""Telling whether a dump may replace an earlier backup."""
-
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress

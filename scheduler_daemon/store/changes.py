@@ -1,4 +1,4 @@
-"""An operator's change, which lands whole or not at all.
+"""An operator's change lands whole or not at all.
 
 A large change needs several scripts, so that none holds Redis for long. Its batches are staged first, and one
 script then commits them. From there on, any client that finds the change unfinished applies the rest.
@@ -32,8 +32,6 @@ class PendingClaim(Struct):
 
 
 class Batch(Struct, omit_defaults=True):
-    """The writes of one script, in the order in which changes.lua makes them."""
-
     aggregates: list[AggregateWrite] = []
     aggregates_follow: bool = False  # in the next batch, so readers must not stop at this one
     retire: list[RetiredNode] = []

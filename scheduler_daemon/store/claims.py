@@ -1,5 +1,3 @@
-"""Making a plan true, and giving claims up."""
-
 import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -36,7 +34,7 @@ def digest_of(*values: object) -> str:
 
 @dataclass(frozen=True)
 class Claimant:
-    """How the store knows a request when it comes again."""
+    """The store knows a request by these digests when it comes again."""
 
     digest: str  # of the arguments
     request: str | None  # of those and the request id; None for `claim`, which has no such memory
@@ -58,10 +56,8 @@ def claim(store: Store, plan: Plan, claimant: Claimant, then: Command | None = N
         bare = [
             replace(each, instance=replace(each.instance, image_properties={})) for each in plan.placements
         ]
-        plan, shared = (
-            replace(plan, placements=bare),
-            {"image": digest_of(properties), "image_properties": properties},
-        )
+        plan = replace(plan, placements=bare)
+        shared = {"image": digest_of(properties), "image_properties": properties}
     digest, request = claimant.digest, claimant.request
     reply = store.run(
         "claim", _ClaimReply, then, plan=plan, digest=digest, request=request, direct=not request, **shared

@@ -1,5 +1,3 @@
-"""The connection to Redis, and the scripts that run there."""
-
 import hashlib
 import os
 import re
@@ -38,8 +36,6 @@ class StoreUnavailable(SchedulerUnavailable):
 
 
 class Identity(msgspec.Struct):
-    """What a client remembers of the store, so that it can tell the store what it has forgotten."""
-
     id: str
     mark: str
     revision: float
@@ -50,8 +46,6 @@ class Identity(msgspec.Struct):
 
 @dataclass(slots=True)
 class Command:
-    """One call of a script from `lua/`, and its raw reply once it has been sent."""
-
     script: str
     arguments: list[Any]
     reply: Any = None
@@ -154,12 +148,12 @@ class Store:
         return found
 
     def scan(self, name: str) -> dict[str, bytes]:
-        """One of the hashes, read in pages."""
+        """Return one of the hashes, read in pages."""
         with self.translating_errors():
             return {key.decode(): value for key, value in self.redis.hscan_iter(self.key(name), count=1000)}
 
     def scan_family(self, kind: str, command: str) -> Iterator[tuple[str, Any]]:
-        """Each name that has a key of this kind, with what `command` reads from that key."""
+        """Yield each name that has a key of this kind, with what `command` reads from that key."""
         prefix = self.key(f"{kind}/")
         with self.translating_errors():
             found = self.redis.scan_iter(re.sub(r"([*?\[\]\\])", r"\\\1", prefix) + "*", count=1000)

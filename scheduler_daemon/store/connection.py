@@ -1,5 +1,3 @@
-"""A Redis client for the options in [store]."""
-
 import re
 import threading
 from pathlib import Path
@@ -33,7 +31,6 @@ def is_in_memory(store: options.Store) -> bool:
 
 
 def new_client(store: options.Store) -> redis.Redis:
-    """It connects when it is first used."""
     if is_in_memory(store):
         return _in_memory(store.url)
     arguments = {

@@ -1,4 +1,4 @@
-"""Making an operator's change outlast a power cut or a failover before it is acknowledged."""
+"""An operator's change must outlast a power cut or a failover before it is acknowledged."""
 
 import time
 from collections.abc import Iterator

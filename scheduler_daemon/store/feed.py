@@ -1,5 +1,3 @@
-"""Keeping a copy of the store's tables current."""
-
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -31,8 +29,6 @@ class StoreOnHold(StoreUnavailable):
 
 
 class Lookup(NamedTuple):
-    """What one request needs to have located."""
-
     instances: list[str] | None = None
     group: str | None = None
     request: str | None = None
@@ -42,14 +38,12 @@ _NOTHING = Lookup()
 
 
 class Overdue(NamedTuple):
-    """What awaits a sweep."""
-
     claims: frozenset[str] = frozenset()  # the instances whose leases have ended
     nodes: frozenset[str] = frozenset()  # those that have fallen silent
 
 
 class _Reply(NamedTuple):
-    """The reply of catch_up.lua. It stays in bytes, which the copy takes as they are."""
+    """The reply of catch_up.lua stays in bytes, which the copy takes as they are."""
 
     identity: bytes
     expired: int
@@ -79,7 +73,7 @@ C = TypeVar("C", bound=Copy)
 
 
 class FeedReader(Generic[C]):
-    """Loads the tables in pages and then replays the feed from before the load, which makes them agree."""
+    """The reader loads the tables in pages, then replays the feed from before the load so that they agree."""
 
     def __init__(
         self,
@@ -104,7 +98,7 @@ class FeedReader(Generic[C]):
         self._ahead: tuple[Lookup, Command] | None = None
 
     def ask_ahead(self, lookup: Lookup) -> Command:
-        """Return a command to send behind another. The next `catch_up`, if for this lookup, uses its reply."""
+        """Return a command to send behind another. The next `catch_up` for this lookup uses its reply."""
         self._ahead = lookup, self._command(lookup)
         return self._ahead[1]
 

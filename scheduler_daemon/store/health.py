@@ -1,5 +1,3 @@
-"""What an operator should know about Redis and about the agents that write to it."""
-
 from typing import Any
 
 import msgspec

@@ -1,5 +1,3 @@
-"""The bounded history of decisions, and the list of live workers."""
-
 from collections import deque
 
 import msgspec
@@ -31,14 +29,13 @@ class History:
 
 
 def read_decisions(store: Store, instance_uuid: str) -> list[RecordedDecision]:
-    """Newest first."""
     lines = store.get("decisions", instance_uuid).encode().splitlines()
     decisions = {line: msgspec.json.decode(line, type=RecordedDecision) for line in lines}
     return sorted(decisions.values(), key=lambda each: -each.time)
 
 
 def recorded_instances(store: Store, start: str) -> list[str]:
-    """Those whose UUIDs begin with these hexadecimal digits and dashes."""
+    """Return the recorded instances whose UUIDs begin with these hexadecimal digits and dashes."""
     with store.translating_errors():
         return sorted(
             {uuid.decode() for uuid, _ in store.redis.zscan_iter(store.key("decided"), f"{start}*", 1000)}

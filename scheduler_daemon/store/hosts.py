@@ -1,5 +1,3 @@
-"""What an operator does to nodes."""
-
 from collections.abc import Collection, Mapping
 
 from msgspec import structs

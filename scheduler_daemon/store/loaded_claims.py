@@ -1,5 +1,3 @@
-"""Which of a fleet file's pending entries may become claims."""
-
 from collections.abc import Mapping
 
 from msgspec import structs
@@ -16,8 +14,6 @@ from scheduler_daemon.store.changes import PendingClaim
 
 
 class LoadedClaims:
-    """The fleet as it will be after a load, to which the file's claims are added one at a time."""
-
     def __init__(
         self,
         stored: FleetSnapshot,
@@ -34,11 +30,9 @@ class LoadedClaims:
                 entry, pending=[_unplaced(each) for each in held if each.uuid not in listed]
             )
         after = FleetSnapshot(list(entries.values()), aggregates)
-        self._view, self._occupancy, self._ratio_keys = (
-            OfflineFleet(after).view(),
-            Occupancy(after),
-            ratio_keys,
-        )
+        self._view = OfflineFleet(after).view()
+        self._occupancy = Occupancy(after)
+        self._ratio_keys = ratio_keys
         self._policies = {each.uuid: each for each in (*stored.groups, *file.groups)}
         self._in_file = {
             (each.uuid, entry.report.node) for entry in file.nodes for each in entry.report.instances
@@ -101,5 +95,4 @@ class LoadedClaims:
 
 
 def _unplaced(instance: Instance) -> Instance:
-    """A claim's guess may name a part that the file takes from its node."""
     return structs.replace(instance, numa=None, pci_devices=None)

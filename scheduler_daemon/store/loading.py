@@ -1,5 +1,3 @@
-"""Loading a fleet into the store."""
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -62,8 +60,6 @@ def preview_load(store: Store, snapshot: FleetSnapshot, ratio_keys: Mapping[str,
 
 
 class _Load:
-    """Compares a fleet with the store, and fills a change with what the store should take from it."""
-
     def __init__(self, store: Store, snapshot: FleetSnapshot, change: Change) -> None:
         self._store, self._snapshot, self._change = store, snapshot, change
         self._result = LoadResult(aggregates=len(snapshot.aggregates))

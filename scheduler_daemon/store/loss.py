@@ -1,4 +1,4 @@
-"""Stopping after Redis has lost operators' data, and going on once all of it is back."""
+"""Scheduling stops after Redis has lost operators' data, and goes on once all of it is back."""
 
 from msgspec import structs
 

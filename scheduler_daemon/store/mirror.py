@@ -1,5 +1,3 @@
-"""Decoding the store's values into a mirror."""
-
 import logging
 from collections.abc import Mapping
 
@@ -25,8 +23,6 @@ def with_image(claim: Claim, images: Mapping[str, dict[str, str]]) -> Claim:
 
 
 class StoreMirror(Mirror):
-    """A mirror that takes the store's packed values."""
-
     def __init__(self) -> None:
         super().__init__()
         self._images: dict[str, dict[str, str]] = {}

@@ -1,4 +1,4 @@
-"""The fleet's columns for a command that looks once and writes nothing."""
+"""These read the fleet for a command that looks once and writes nothing."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -30,7 +30,7 @@ class View(NamedTuple):
 
 
 def read_view(store: Store) -> View:
-    """As a worker sees it after a sweep. It has nodes' totals, and not their instances."""
+    """Return the fleet as a worker sees it after a sweep, with nodes' totals but not their instances."""
     finish_change(store)
     reader = FeedReader(store, StoreMirror, read_only=True, tables=_WITHOUT_INSTANCES)
     reader.catch_up()
@@ -38,7 +38,7 @@ def read_view(store: Store) -> View:
 
 
 def read_nodes(store: Store, names: Collection[str]) -> FleetTable:
-    """Far quicker than the whole view: only the hosts that have one of these names, on them or on a node."""
+    """Read only the hosts that have one of these names, on them or on a node, which is far quicker."""
     finish_change(store)
     # Before the tables, or a worker's sweep in between would show in neither.
     reader = FeedReader(store, StoreMirror, read_only=True, tables=())
@@ -74,7 +74,6 @@ def _swept(store: Store, mirror: StoreMirror, overdue: Overdue) -> FleetTable:
 
 
 def seconds_left(store: Store) -> dict[str, float]:
-    """Of each claim's lease."""
     with store.translating_errors():
         seconds, microseconds = store.redis.time()
         leases = store.redis.zscan_iter(store.key("leases"), count=1000)

@@ -1,5 +1,3 @@
-"""Asking the sync of a Nova cloud to read things again."""
-
 import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple

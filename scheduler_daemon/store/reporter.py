@@ -1,5 +1,3 @@
-"""How a compute host tells the scheduler about itself."""
-
 import logging
 import threading
 from contextlib import suppress
@@ -27,8 +25,6 @@ _RETRY_SECONDS = 1.0
 
 @dataclass
 class _Registration:
-    """One reporter's hold on one node."""
-
     number: int = 0  # until the store has given one
     counter: int = 0
     report: dict[str, object] | None = None
@@ -40,7 +36,7 @@ class _Registration:
 
 
 class Reporter:
-    """Reports one or many nodes. It is safe to share between threads.
+    """A reporter reports one or many nodes. It is safe to share between threads.
 
     As a context manager it sends heartbeats from a thread of its own; otherwise call `heartbeat` every
     `report_interval` seconds. A `stand_in` sends none: its nodes stay up like hand-written ones, and it

@@ -1,5 +1,3 @@
-"""A node's report in the form that the scripts take."""
-
 import msgspec
 
 from scheduler_daemon.model.layout import Layout, has_place, pci_pool, stored_instances
@@ -8,8 +6,6 @@ from scheduler_daemon.store.claims import digest_of
 
 
 class _Emptied(msgspec.Struct):
-    """The fields that a stored instance was reported with, but empty."""
-
     none: list[str] = []
 
 

@@ -1,4 +1,4 @@
-"""Which watched flavors are short of room, kept so that several daemons send one warning."""
+"""The store knows which flavors are short of room, so that several daemons send one warning."""
 
 from scheduler_daemon.store.client import Store
 

@@ -1,5 +1,3 @@
-"""Reading the whole store."""
-
 import logging
 from collections import defaultdict
 
@@ -19,8 +17,6 @@ LOG = logging.getLogger(__name__)
 
 
 class RawTables:
-    """The store's tables as they are stored."""
-
     def __init__(self) -> None:
         self.tables: dict[str, dict[str, bytes]] = {table: {} for table in TABLES}
 
@@ -42,7 +38,6 @@ def read_tables(store: Store) -> tuple[dict[str, dict[str, bytes]], Overdue]:
 
 
 def read_snapshot(store: Store) -> FleetSnapshot:
-    """The fleet as a worker would see it now."""
     return snapshot_of(store, *read_tables(store))
 
 

@@ -1,4 +1,4 @@
-"""What the sync of a Nova cloud writes, under a lease that lets one copy lead."""
+"""The sync of a Nova cloud writes under a lease, which lets one copy lead."""
 
 import secrets
 from collections.abc import Collection, Iterable, Sequence
@@ -20,8 +20,6 @@ class NotLeading(SchedulerError):
 
 
 class LeaseStatus(NamedTuple):
-    """The reply of sync.lua."""
-
     writes: int = -1  # how many the store has seen; it stays -1 unless the caller leads
     now: int = 0  # the store's clock, in milliseconds
     wanted: int = 0  # when a worker last asked for a whole pass
@@ -63,7 +61,7 @@ def has_leader(store: Store) -> bool:
 
 
 class Lease:
-    """One spell as the leader; safe to share between threads. Every write raises NotLeading after it."""
+    """A lease is one spell as the leader. Threads may share it, and any later write raises NotLeading."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -106,7 +104,7 @@ class Lease:
             self._run(cell=cell, remove=names[start : start + 50])
 
     def beat(self, names: list[str]) -> list[str]:
-        """Returns those that the store has as down, or lacks. Only a report brings them up."""
+        """Send heartbeats, and return the nodes that the store has as down or lacks. Those need a report."""
         pages = (names[start : start + _BATCH_WEIGHT] for start in range(0, len(names), _BATCH_WEIGHT))
         return [name for page in pages for name in self._run(beats=page).down]
 

@@ -1,5 +1,3 @@
-"""The writes to Placement whose outcome is unknown."""
-
 from collections.abc import Mapping
 
 import msgspec
@@ -42,7 +40,7 @@ def writes_of(store: Store, uuid: str) -> list[UnconfirmedWrite]:
 
 
 def watch_writes(store: Store) -> dict[str, list[UnconfirmedWrite]]:
-    """They last only while some worker keeps calling this."""
+    """Return the unconfirmed writes, which last only while some worker keeps calling this."""
     with store.translating_errors():
         store.redis.expire(store.key("doubts"), _UNWATCHED_SECONDS)
     return {uuid: _decode(packed) for uuid, packed in store.scan("doubts").items()}

@@ -1,4 +1,4 @@
-"""Rules that rank the hosts that passed. A plugin in Nova's form imports its base class from here."""
+"""Weighers rank the hosts that passed. A plugin in Nova's form imports its base class here."""
 
 from scheduler_daemon.weights.base import BaseHostWeigher, WeighedHost
 

@@ -1,5 +1,3 @@
-"""Weighers of what an instance would be placed beside."""
-
 from typing import ClassVar
 
 import numpy as np

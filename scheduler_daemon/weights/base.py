@@ -1,5 +1,3 @@
-"""The two forms of a weigher."""
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +11,7 @@ from scheduler_daemon.rules.rule import Guarantee, Rule
 
 
 class Weigher(Rule, ABC):
-    """A weigher in column form.
+    """A weigher in column form gives a value to every host at once.
 
     Its values are scaled to run from 0 to 1 over the hosts that passed, and then multiplied. `minval` and
     `maxval` fix the ends of that scale; otherwise the lowest and the highest host do.
@@ -24,15 +22,14 @@ class Weigher(Rule, ABC):
 
     @abstractmethod
     def weigh(self, fleet: Fleet, request: Request) -> Column | None:
-        """A value for each host, the higher the better; None if all would be the same."""
+        """Return a value for each host, the higher the better; None if all would be the same."""
 
     def multiplier(self, fleet: Fleet) -> Column | float:
-        """One number, or one for each host."""
         return 1.0
 
 
 class TunableWeigher(Weigher):
-    """Its multiplier is an option, and an aggregate's metadata can override that under the same name."""
+    """The multiplier is an option, and an aggregate's metadata can override it under the same name."""
 
     multiplier_option: ClassVar[str]
 
@@ -41,7 +38,7 @@ class TunableWeigher(Weigher):
 
 
 class SteadyWeigher(TunableWeigher):
-    """A built-in weigher whose value for a host follows from that host alone, whatever the request."""
+    """This weigher's value for a host follows from that host alone, whatever the request."""
 
     guaranteed = Guarantee.PER_HOST | Guarantee.STEADY
 
@@ -53,7 +50,7 @@ class WeighedHost:
 
 
 class BaseHostWeigher:
-    """A weigher in Nova's form: define `_weigh_object`, or `weigh_objects`."""
+    """A weigher in Nova's form defines `_weigh_object` or `weigh_objects`."""
 
     minval: float | None = None
     maxval: float | None = None

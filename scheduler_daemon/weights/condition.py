@@ -1,5 +1,3 @@
-"""Weighers of how busy, how healthy and how new a host is."""
-
 import numpy as np
 
 from scheduler_daemon.conf.pairs import parse_pairs
@@ -51,7 +49,7 @@ class BuildFailureWeigher(SteadyWeigher):
 
 
 class MetricsWeigher(Weigher):
-    """The sum of the metrics in `[metrics] weight_setting`, each times its ratio."""
+    """Weigh by the sum of the metrics in `[metrics] weight_setting`, each times its ratio."""
 
     guaranteed = SteadyWeigher.guaranteed
 

@@ -1,5 +1,3 @@
-"""A weigher that fits more on the same hosts."""
-
 from functools import reduce
 
 import numpy as np
@@ -48,7 +46,7 @@ class PackingWeigher(TunableWeigher):
         return worth
 
     def _peers(self, fleet: Fleet, request: Request) -> Rows | None:
-        """The hosts in service and in the request's zone; None if those are all."""
+        """Return the hosts in service and in the request's zone; None if those are all."""
         peers = in_service(fleet)
         if (in_zone := AvailabilityZoneFilter(self.settings).passes(fleet, request)) is not None:
             peers = peers & in_zone
@@ -56,7 +54,7 @@ class PackingWeigher(TunableWeigher):
 
 
 def _share_left(fleet: Fleet, request: Request, resource_class: str) -> Column:
-    """The share of each host's limit that would be free with the instance on it."""
+    """Return the share of each host's limit that would be free with the instance on it."""
     pool, asked = fleet.pool(resource_class), request.demand.resources[resource_class]
     if not (holdings := request.held_already(resource_class)):
         return pool.share_free_after(asked)
@@ -67,7 +65,7 @@ def _share_left(fleet: Fleet, request: Request, resource_class: str) -> Column:
 
 
 def _fullness(fleet: Fleet, request: Request, resource_class: str, peers: Rows | None) -> float:
-    """The share of those hosts' limit that is in use. Counting the instance gives an empty fleet one too."""
+    """Return the share of those hosts' limit that is in use, counting the instance so that it is never 0."""
     pool, asked = fleet.pool(resource_class), request.demand.resources[resource_class]
     used, limit = (
         int((each if peers is None else each.take(peers)).sum()) for each in (pool.used, pool.limit)

@@ -1,5 +1,3 @@
-"""Weighers of what a host has free."""
-
 from abc import abstractmethod
 
 import numpy as np

@@ -1,1 +1,0 @@
-"""Finding a site's plugins, and running each on copies of its own."""

@@ -1,4 +1,4 @@
-"""The wrappers that run plugins on copies of their own. None of them guarantees anything to a shortcut."""
+"""These wrappers run plugins on copies. None of them guarantees anything to a shortcut."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""The fleet and the request as one plugin gets them: nothing that it does to these reaches anyone else."""
+"""Nothing that a plugin does to its fleet and request reaches anyone else."""
 
 import copy
 from collections.abc import Callable, Hashable
@@ -35,7 +35,7 @@ class _PoolCopy:
 
 
 class _FleetCopy(Fleet):
-    """It copies each column that is read, since a read-only view still leads to the array behind it."""
+    """Each column is copied when read, since a read-only view still leads to the array behind it."""
 
     _seal = staticmethod(_copied)
 

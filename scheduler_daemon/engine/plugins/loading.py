@@ -1,5 +1,3 @@
-"""From the names in a config to classes, and the options that those classes read."""
-
 import importlib
 import importlib.metadata
 import importlib.util
@@ -21,7 +19,7 @@ _OWN_PATHS = ("nova.scheduler.", "scheduler_daemon.")
 
 @dataclass(frozen=True)
 class Loader:
-    """Finds one kind of rule by built-in name, Nova's path, entry point or dotted path."""
+    """A loader finds one kind of rule by built-in name, Nova's path, entry point or dotted path."""
 
     option: str
     entry_points: str
@@ -30,7 +28,6 @@ class Loader:
     collections: Mapping[str, Callable[[], list[Any]]] = field(default_factory=dict)
 
     def classes(self, name: str) -> list[Any]:
-        """A name can stand for a class, or for a function that returns several."""
         short = name.rpartition(".")[2] if name.startswith(_OWN_PATHS) else name
         if short in self.known and not _is_site_module(name):
             return [self.known[short]]

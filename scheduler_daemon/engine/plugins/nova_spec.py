@@ -1,5 +1,3 @@
-"""A request as a plugin written for Nova sees it."""
-
 import copy
 from collections.abc import Iterator, MutableMapping
 from functools import cached_property

@@ -1,5 +1,3 @@
-"""The adapters through which plugins in Nova's per-host form run."""
-
 import inspect
 from collections.abc import Iterator
 from typing import Any
@@ -20,8 +18,6 @@ from scheduler_daemon.weights.base import WeighedHost
 
 
 class Adapter(Rule):
-    """It stands for a plugin, under a name that no other rule of the policy has."""
-
     guaranteed = Guarantee.NONE
 
     def __init__(self, settings: Settings, plugin: Any, name: str) -> None:
@@ -39,7 +35,7 @@ class FilterAdapter(Adapter, Filter):
 class PerHostFilter(FilterAdapter):
     @property
     def compares_hosts(self) -> bool:
-        """Whether it has a `filter_all` of its own. Nova's base class only calls `host_passes` there."""
+        """Return whether it has its own `filter_all`. Nova's base class only calls `host_passes` there."""
         method = getattr(type(self._plugin), "filter_all", BaseHostFilter.filter_all)
         return method is not BaseHostFilter.filter_all and method.__module__ != "nova.filters"
 
@@ -68,7 +64,7 @@ def _until_deadline(hosts: list[HostState], request: Request) -> Iterator[HostSt
 
 
 def _has_novas_own_loop(plugin: Any) -> bool:
-    """That loop only checks for a rebuild, as the chain does, and imports much of Nova in mid-request."""
+    """Nova's loop only checks for a rebuild, as the chain does, and imports much of Nova in mid-request."""
     modules = [
         getattr(getattr(plugin, name, None), "__module__", "") for name in ("filter_all", "_filter_one")
     ]

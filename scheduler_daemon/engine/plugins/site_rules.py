@@ -1,4 +1,4 @@
-"""Rules that a site has put among Nova's own, where `all_filters` and `all_weighers` find them."""
+"""`all_filters` and `all_weighers` also find the rules that a site has put among Nova's own."""
 
 import importlib
 import importlib.util
