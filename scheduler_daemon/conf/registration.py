@@ -7,6 +7,7 @@ import msgspec
 from oslo_config import cfg
 from oslo_log import _options as log_options
 from oslo_messaging import opts as messaging_options
+from oslo_messaging._metrics import client as metrics
 
 from scheduler_daemon.conf.settings import Settings
 
@@ -83,6 +84,8 @@ def list_sample_opts() -> list[tuple[str, list[cfg.Opt]]]:
 @cache
 def known_options() -> dict[str, dict[str, cfg.Opt]]:
     known: dict[str, dict[str, cfg.Opt]] = {}
+    # oslo.messaging 16 reads these options from every config, but does not list them.
+    known["oslo_messaging_metrics"] = {each.dest: each for each in metrics.oslo_messaging_metrics}
     for section, options in [*list_opts(), *messaging_options.list_opts(), *log_options.list_opts()]:
         known.setdefault(str(section or DEFAULT), {}).update({option.dest: option for option in options})
     return known

@@ -79,7 +79,7 @@ class ProvidersFilter(Filter):
                 bool(demand.without_pcpu),
                 demand.numbered,
                 traits,
-                room,
+                (sharing.revision, room),
                 is_simple,
             )
             verdicts += _search(fleet, request, shape, in_search, _judge_providers)

@@ -40,7 +40,7 @@ class ColumnCache:
 
     def __init__(self, parent: "ColumnCache | None" = None, *, inherits: bool = True) -> None:
         self.rows: int = parent.rows if parent else 0
-        self._root: ColumnCache = parent._root if parent else self
+        self.root: ColumnCache = parent.root if parent else self
         self._parent = parent if inherits else None
         self._entries: LRUCache[Hashable, _Entry] = LRUCache(MAX_BYTES, lambda entry: entry.size)
         self._positions: list[int] = list(parent._positions) if parent else [0 for _ in Aspect]
@@ -73,7 +73,7 @@ class ColumnCache:
         self, key: Hashable, aspect: Aspect, update: Callable[[T | None, Rows], T], *, anew: bool = False
     ) -> T:
         """Return a value, which `update` makes from the last one, if any, and the rows that have changed."""
-        cache = self if aspect is Aspect.USE else self._root  # a view changes nothing but use
+        cache = self if aspect is Aspect.USE else self.root  # a view changes nothing but use
         position = cache._positions[aspect]
         try:
             entry = own = None if anew else cache._entries[key]

@@ -154,7 +154,7 @@ class FleetTable:
         """Return every row's `host`, `node` or `uuid`."""
 
         def update(column: Categorical[str] | None, changed: Rows) -> Categorical[str]:
-            column = column or Categorical(field, self.cache)
+            column = column or Categorical(field, self.cache.root)
             for row in changed.tolist():
                 column.put(row, text := getattr(self.records[row], field), text.__str__)
             return column

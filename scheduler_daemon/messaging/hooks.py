@@ -1,4 +1,4 @@
-"""Only this module reaches into oslo.messaging's private parts. setup.cfg bounds its version for this."""
+"""These hooks reach into oslo.messaging's private parts. setup.cfg bounds its version for this."""
 
 import logging
 import threading

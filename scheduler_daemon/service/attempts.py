@@ -5,9 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import tenacity
 
-from scheduler_daemon.engine.decision import Decision, DecisionInputs
-from scheduler_daemon.engine.stale_decision import StaleDecision
-from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.engine.decision import DecisionInputs
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import SchedulerBusy
 from scheduler_daemon.model.ledger import Refusal
@@ -93,11 +91,6 @@ class Attempts:
             # A node that refuses several instances may have room for fewer, once it has been read again.
             refused=[node for node, count in refused.items() if count > 1 or len(call.instances) == 1],
         )
-
-    def still_valid(self, fleet: FleetTable) -> Decision | None:
-        """Return the last decision, if only a change of aggregates with no bearing on it refused it."""
-        last = self._refusals[-1] if self._refusals else None
-        return last.renewed(fleet) if isinstance(last, StaleDecision) else None
 
     @property
     def has_refreshed(self) -> bool:

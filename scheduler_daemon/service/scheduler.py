@@ -50,7 +50,7 @@ class Scheduler:
                         events.start(turn.view.aggregates_of_zone)
                     inputs = attempts.inputs(context, call, turn)
                     inputs = with_earlier_claims(inputs, policy, turn.view, call, claimant, only_node)
-                    decision = attempts.still_valid(turn.view) or decide(policy, turn.view, call, inputs)
+                    decision = decide(policy, turn.view, call, inputs)
                     turn.claim(decision, claimant, call.spec.project_id or context.project_id)
                 self._mode.confirm(context, call, decision, attempts)
         decision.attempts = attempts.number

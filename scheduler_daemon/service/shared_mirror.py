@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import numpy as np
 from msgspec import structs
 
+from scheduler_daemon.engine.aggregate_basis import aggregate_basis
 from scheduler_daemon.engine.decision import Decision
 from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.engine.stale_decision import StaleDecision
 from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.model.errors import SchedulerBusy
@@ -62,7 +62,7 @@ class SharedMirror:
                 locations = self.reader.catch_up(lookup)
                 self.tally.observe({"wait": acquired - started, "catch_up": time.perf_counter() - acquired})
                 self._stuck_at = max(deadline, time.monotonic()) + _GRACE_SECONDS
-                yield Turn(self, PlanningView(self.table, locations))
+                yield Turn(self, PlanningView(self.table, locations), deadline)
         finally:
             self._stuck_at = math.inf
             self.lock.release()
@@ -100,8 +100,8 @@ class SharedMirror:
 
 
 class Turn:
-    def __init__(self, mirror: SharedMirror, view: PlanningView) -> None:
-        self.view, self.random = view, mirror.random
+    def __init__(self, mirror: SharedMirror, view: PlanningView, deadline: float) -> None:
+        self.view, self.random, self._deadline = view, mirror.random, deadline
         self.is_contended = time.monotonic() < mirror.contended_until
         self._mirror, self._started = mirror, time.perf_counter()
 
@@ -111,14 +111,24 @@ class Turn:
         mirror.tally.observe({"decide": decided - self._started})
         if decision.failure and mirror.reader.silence_is_uncertain and not self.view.column("up").all():
             raise StoreOnHold("Redis was away, and some agents have not yet had time to report again")
-        if not decision.plan:
-            return
-        try:
-            claims.claim(mirror.store, decision.plan, claimant, mirror.next_catch_up())
-        except claims.ClaimRefused as refusal:
-            mirror.tally.add("claim_conflicts")
-            if isinstance(refusal, claims.AggregatesChanged):
-                raise StaleDecision(decision, mirror.table, project_id) from None
-            mirror.contended_until = time.monotonic() + _CONTENDED_SECONDS
-            raise
-        mirror.tally.observe({"claim": time.perf_counter() - decided})
+        while plan := decision.plan:
+            try:
+                plan = structs.replace(plan, aggregates_version=mirror.table.aggregates_version)
+                claims.claim(mirror.store, plan, claimant, mirror.next_catch_up())
+                mirror.tally.observe({"claim": time.perf_counter() - decided})
+                return
+            except claims.ClaimRefused as refusal:
+                if not (
+                    isinstance(refusal, claims.AggregatesChanged) and self._still_holds(decision, project_id)
+                ):
+                    mirror.tally.add("claim_conflicts")
+                    mirror.contended_until = time.monotonic() + _CONTENDED_SECONDS
+                    raise
+
+    def _still_holds(self, decision: Decision, project_id: str | None) -> bool:
+        """Catch up, and return whether no change of aggregates bears on the decision."""
+        before = aggregate_basis(decision, self._mirror.table, project_id)
+        self._mirror.reader.catch_up()
+        return time.monotonic() < self._deadline and before == aggregate_basis(
+            decision, self._mirror.table, project_id
+        )

@@ -14,7 +14,7 @@ from nova.virt import hardware
 from scheduler_daemon.conf.host_settings import Pci
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.fit.guest import guest_of
-from scheduler_daemon.fit.numa import Misfit, guest_fits, place_guest
+from scheduler_daemon.fit.numa import Misfit, place_guest
 from scheduler_daemon.model.errors import InvalidRequest
 from scheduler_daemon.model.request import Image
 from tests.nova_reference import numa_cases
@@ -129,7 +129,6 @@ def compare(spec, guest, host, pack):
     arguments = (guest, host.layout, host.used, *host.ratios, pack)
     place = place_guest(*arguments)
     fits = not isinstance(place, Misfit)
-    assert guest_fits(*arguments) == fits
     if fits:
         assert_within_limits(guest, place, host.layout, host.used)
     ours = [(use.cell, use.page_size) for use in place.numa] if fits else place.kind

@@ -1,7 +1,6 @@
 """What a request costs Redis grows no faster than the request, and only a change that matters refuses it."""
 
 import itertools
-import logging
 import time
 from contextlib import suppress
 from unittest.mock import Mock
@@ -9,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from scheduler_daemon import api
-from scheduler_daemon.service import scheduler
+from scheduler_daemon.service import attempts, scheduler
 from scheduler_daemon.service.attempts import Attempts, Patience
 from scheduler_daemon.store import changes, claims
 from scheduler_daemon.store.client import StoreUnavailable
@@ -114,16 +113,17 @@ def test_only_a_change_that_bears_on_a_plan_has_it_made_again(new_redis, monkeyp
     assert (ledger.place(spec(project_id="ours"), "a"), len(made)) == ([host], decisions)
 
 
-def test_the_reasons_of_refusals_reach_the_log_and_the_last_error(new_redis, monkeypatch, caplog):
+def test_the_reasons_of_refusals_reach_the_log_and_the_last_error(new_redis, monkeypatch):
     ledger = Ledger(new_redis().url, scheduler={"request_deadline": 0.5})
     ledger.load(node("h1"))
+    monkeypatch.setattr(attempts, "LOG", log := Mock())
     refusals = (claims.ClaimRefused(why, "'h1'") for why in itertools.cycle(["lacks VCPU", "node changed"]))
     monkeypatch.setattr(claims, "claim", Mock(side_effect=refusals))
-    with caplog.at_level(logging.INFO), pytest.raises(api.SchedulerBusy) as raised:
+    with pytest.raises(api.SchedulerBusy) as raised:
         ledger.place(spec(), "a")
     assert ["lacks VCPU" in str(raised.value), "node changed" in str(raised.value)] == [True, True]
     assert "h1" not in str(raised.value)
-    assert "Attempt 2 did not hold: node changed ('h1')" in caplog.text
+    assert log.info.call_args_list[1].args[1:] == (2, "node changed ('h1')")
 
 
 def test_after_one_request_has_waited_out_an_outage_in_vain_those_behind_it_do_not_wait():
@@ -142,3 +142,28 @@ def test_after_one_request_has_waited_out_an_outage_in_vain_those_behind_it_do_n
 
     assert tries(99) < 0
     assert [tries(99), tries(99), tries(0), tries(1)] == [-1, -1, 1, 2]
+
+
+def test_the_host_names_that_a_view_reads_first_follow_the_mirror(ledger):
+    def on(host):
+        return spec(extra_specs={"capabilities:host": host})
+
+    ledger.load(node("a"), node("b"))
+    ledger.place(spec(), "moved")
+    assert ledger.place(on("b"), "moved") == ["b"]
+    ledger.load(node("c"))
+    assert ledger.place(on("c"), "new") == ["c"]
+
+
+def test_a_shared_pool_under_a_new_name_is_searched_again(ledger):
+    def pool(name, host, size, provider):
+        providers = [api.Provider(name=provider, inventory={"DISK_GB": api.Inventory(size)})]
+        return api.Aggregate(name=name, hosts=[host], providers=providers)
+
+    inventory = {"VCPU": api.Inventory(8), "MEMORY_MB": api.Inventory(8192)}
+    wanted = spec(extra_specs={"resources1:DISK_GB": "10"})
+    pools = [pool("one", "a", 1, "s1"), pool("two", "b", 11, "s2")]
+    ledger.load(node("a", inventory=inventory), node("b", inventory=inventory), aggregates=pools)
+    assert ledger.place(wanted, "first") == ["b"]
+    ledger.load(aggregates=[pool("one", "a", 50, "s3")])
+    assert ledger.place(wanted, "second") == ["a"]

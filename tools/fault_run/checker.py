@@ -16,6 +16,7 @@ from tools.fault_run.room import has_room
 from tools.fault_run.timeline import SLACK, Timeline
 
 DATA_LOSS = "redis wiped"
+_RECHECK_SECONDS = 1
 # The broker may deliver a call twice when a connection breaks, and a worker may run a script twice.
 _DUPLICATING = {"worker killed", "daemon killed", "broker restarted", "redis restarted", DATA_LOSS}
 
@@ -211,6 +212,10 @@ class _Checker:
                 return  # its renewals leave no trace in the feed, so only the ending can tell
             renewals.append(self.written_at[name])
         due = max(renewals, default=self.written_at[name]) + self.setup.lease
+        for fault in self.faults:
+            # A claim waits until its agent has been heard, and the sweep looks again each second.
+            if fault.kind.startswith(("redis", "agents")) and fault.start < due + _RECHECK_SECONDS:
+                due = max(due, fault.end + 2 * _RECHECK_SECONDS)
         first = bisect_right(self.decision_starts, due + SLACK)
         if first < len(self.swept_by) and self.swept_by[first] < held_until - SLACK:
             text = f"the claim of {claim.request} for {name} outlived its lease by {held_until - due:.3f} s"

@@ -31,6 +31,12 @@ if not call.read_only then
   if #silent > 0 or now - meta_number('swept') > math.min(call.down_time / 10, 2000) then
     -- A full Redis refuses heartbeats too, so there silence proves nothing.
     is_full = is_full or refuses_writes()
+    if not is_full and redis.call('EXISTS', key('claims')) == 0 then -- release 1 ends claims and leaves their images
+      for _, image in ipairs(redis.call('HKEYS', key('images'))) do
+        put('images', image, nil)
+        redis.call('HDEL', key('image_claims'), image)
+      end
+    end
   end
   if is_full then -- the feed is the one thing that can be given back
     redis.pcall('XTRIM', key('feed'), 'MAXLEN', math.ceil(redis.call('XLEN', key('feed')) / 2))
