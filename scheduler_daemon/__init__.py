@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if not find_spec("eventlet"):  # oslo.messaging 16 starts oslo.service, whose default needs it
     from oslo_service import backend

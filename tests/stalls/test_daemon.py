@@ -59,3 +59,10 @@ def test_a_signal_to_every_process_drains(deployment, client, gate, number):
         gate.touch()
         assert answer.result()[0][0].host == "h1"
     assert daemon.popen.wait(30) == 0
+
+
+def test_only_a_few_of_many_new_names_are_compared_with_every_host(config, schedctl):
+    api.load_fleet(config, fleet(node("host-1"), aggregates=[api.Aggregate(name="a")]))
+    schedctl("aggregate", "add-host", "a", *(f"host-{number}" for number in range(10, 50)))
+    assert schedctl.errors.count("has no host") == 40
+    assert 0 < schedctl.errors.count("did you mean") <= 5

@@ -57,9 +57,9 @@ def main():
     if "decisions" in options.only:
         decisions.measure(usual)
     with tempfile.TemporaryDirectory(prefix="benchmark-") as folder, ExitStack() as cleanup:
-        if "stalls" in options.only:
-            stalls.measure(Path(folder))
         bench = Bench(options, Path(folder), cleanup)
+        if "stalls" in options.only:
+            stalls.measure(bench, Path(folder))
         if "serving" in options.only:
             served = {
                 size: serving.measure(bench, size, is_usual=size == usual, is_largest=size == sizes[-1])

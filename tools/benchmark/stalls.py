@@ -1,16 +1,19 @@
-"""Legal inputs that are hard work, each beside an easier one of its kind. No broker takes part."""
+"""Legal inputs that are hard work, each beside an easier one of its kind."""
 
 import gzip
+import io
 import itertools
+import json
 import statistics
 import threading
 import time
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 
 from msgspec.structs import replace
 
 from scheduler_daemon import api
 from scheduler_daemon.analysis.capacity import room_for
+from scheduler_daemon.cli import schedctl
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.offline import OfflineFleet
@@ -19,7 +22,7 @@ from scheduler_daemon.formats.trace_file import read_trace_file
 from scheduler_daemon.formats.typed import FieldError
 from scheduler_daemon.formats.wire_requests import parse_select_call, spec_object
 from scheduler_daemon.model.ledger import NodeState
-from tests.builders import fleet, instance, node, spec
+from tests.builders import fleet, instance, node, spec, uid
 from tests.harness.servers import RedisServer
 from tests.stalls import inputs
 from tests.stalls.test_engine import decided, peak_megabytes
@@ -159,7 +162,55 @@ def _limits(folder):
         row(f"Refusing {title}, ms", [_milliseconds(work, given)], ".1f")
 
 
-def measure(folder):
+def _beside_a_daemon(bench, folder):
+    (folder / "flavors.yaml").write_text("flavor: {name: disk, vcpus: 1, memory_mb: 512, root_gb: 40}")
+    watch = {"flavors": "disk=1", "request_file": folder / "flavors.yaml", "interval": 1}
+
+    def slowest(cloud):
+        requests = [(spec(disk=40), [uid(("call", number))]) for number in range(400)]
+        return max(bench.measure(cloud.side, requests, 1).milliseconds[20:])
+
+    def fill(hosts):
+        return lambda cloud: api.load_fleet(cloud.config, inputs.pooled(hosts, 1))
+
+    with bench.cloud(fill(2000), capacity=watch) as cloud:
+        counting = slowest(cloud)
+    with bench.cloud(fill(2000)) as cloud:
+        _ratio(
+            "The slowest call while the room on a shared pool is counted, against none",
+            counting,
+            slowest(cloud),
+        )
+        times = [_milliseconds(_call_behind, bench, cloud, queue) for queue in ("gone", None)]
+        _ratio("A call behind 100 whose callers have gone, against behind 100 casts", *times)
+    with bench.cloud(fill(10_000)) as cloud:
+        times = []
+        for names in ([f"new-{number}" for number in range(40)], [f"h{number}" for number in range(40)]):
+            command = [
+                "aggregate",
+                "add-host",
+                "p0",
+                *names,
+                "--config-file",
+                str(cloud.deployment.config_file),
+            ]
+            with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+                times.append(_milliseconds(schedctl.main, command))
+        _ratio("aggregate add-host with 40 new names among 10,000 hosts, against 40 known", *times)
+
+
+def _call_behind(bench, cloud, queue):
+    call = {"method": "select_destinations", "version": "4.5", "args": {"spec_obj": spec_object(spec())}}
+    with bench.rabbit.connection(cloud.side.vhost) as connection:
+        for number in range(100):
+            message = json.dumps(call | ({"_msg_id": "1", "_reply_q": f"{queue}-{number}"} if queue else {}))
+            connection.Producer().publish(
+                {"oslo.version": "2.0", "oslo.message": message}, exchange="nova", routing_key="scheduler"
+            )
+    cloud.side.client.select_destinations(spec(), None)
+
+
+def measure(bench, folder):
     server = RedisServer(folder / "stalls", "--slowlog-max-len", "10000", "--slowlog-log-slower-than", "1000")
     try:
         _spread(server.url)
@@ -169,3 +220,4 @@ def measure(folder):
     _searches()
     _large_fleet()
     _limits(folder)
+    _beside_a_daemon(bench, folder)
