@@ -63,7 +63,6 @@ class Config:
         if self.oslo.placement.auth_type:
             # A Nova cloud may have nothing to consume notifications, and it shows errors to its tenants.
             self.oslo.set_default("driver", [], "oslo_messaging_notifications")
-            self.oslo.set_default("executor_thread_pool_size", 4)  # they wait for Placement side by side
             self.oslo.set_default("explain_failures", False, "scheduler")
             self.oslo.set_default("enabled_filters", list(NOVAS_FILTERS), "filter_scheduler")
         self.settings = self._check()

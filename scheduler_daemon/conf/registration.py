@@ -17,7 +17,7 @@ DEFAULT = "DEFAULT"
 LIBRARY_DEFAULTS: dict[tuple[str, str], Any] = {
     (DEFAULT, "control_exchange"): "nova",
     # Decisions take turns on one mirror, so more threads would only take requests from idle workers.
-    (DEFAULT, "executor_thread_pool_size"): 2,
+    (DEFAULT, "executor_thread_pool_size"): 4,
     ("oslo_messaging_notifications", "driver"): ["messagingv2"],
     ("oslo_messaging_rabbit", "rabbit_qos_prefetch_count"): 4,
     # A reply to a caller that has gone would otherwise hold a thread for a minute.
