@@ -167,3 +167,12 @@ def test_a_shared_pool_under_a_new_name_is_searched_again(ledger):
     assert ledger.place(wanted, "first") == ["b"]
     ledger.load(aggregates=[pool("one", "a", 50, "s3")])
     assert ledger.place(wanted, "second") == ["a"]
+
+
+def test_image_properties_that_no_claim_uses_are_swept(ledger):
+    ledger.load(node("h1"))
+    ledger.place(inputs.large_image(), "a", "b")
+    ledger.store.redis.hincrby(ledger.store.key("image_claims"), *ledger.store.scan("images"), 1)
+    ledger.release("a", "b")
+    assert ledger.store.scan("images")
+    wait_for(lambda: ledger.worker.keep_up() or not ledger.store.scan("images"))
