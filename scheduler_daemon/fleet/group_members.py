@@ -47,8 +47,9 @@ class GroupMembers:
                 self._full[self._domains.codes_in[domain]] += change
 
     def domains_of(self, hosts: Iterable[str]) -> set[str]:
-        memberships = (self._table.memberships[self._table.rows_of_host(host)[0]] for host in hosts)
-        return {domain for each in memberships for domain in each.domains(self._key, self._default_zone)}
+        return {
+            domain for host in hosts for domain in self._table.domains_of(host, self._key, self._default_zone)
+        }
 
     def is_full(self, domain: str) -> bool:
         return len(self._in_domain[domain]) >= self._most

@@ -219,6 +219,10 @@ class FleetTable:
             return member
         return self.records[row].host
 
+    def domains_of(self, host: str, key: str, default_zone: str) -> frozenset[str]:
+        """Return the racks, zones or other domains of a host that the aggregate key names."""
+        return self.memberships[self.rows_of_host(host)[0]].domains(key, default_zone)
+
     def rows_in(self, aggregate: Aggregate) -> list[int]:
         return [row for host in set(map(self.host_of, aggregate.hosts)) for row in self.rows_of_host(host)]
 

@@ -114,9 +114,8 @@ class PacedServer(RPCServer):  # type: ignore[misc]
             self._process_incoming([message])
         finally:
             del self._in_hand[thread]
-            message.heartbeat = (
-                _refuse_heartbeat  # after an unknown method, its monitor thread would never end
-            )
+            # After an unknown method, the call's monitor thread would otherwise never end.
+            message.heartbeat = _refuse_heartbeat
             _NO_REQUEST.update_store()  # or its id would stay on this thread's later log lines
 
     @property

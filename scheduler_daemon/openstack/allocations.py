@@ -141,7 +141,7 @@ def _without(held: Amounts, writes: Sequence[UnconfirmedWrite]) -> Amounts:
 def take_back(
     placement: PlacementClient, uuid: str, unconfirmed: Callable[[], Sequence[UnconfirmedWrite]]
 ) -> bool:
-    """Return whether anything was removed. A new write ends the doubt first, so that is asked last."""
+    """Return whether anything was removed. A new write clears the unconfirmed ones, so read those last."""
     held = _read(placement, uuid)
     if (kept := _without(held.amounts, unconfirmed())) == held.amounts:
         return False

@@ -31,29 +31,28 @@ class FleetRefreshed(Refusal):
     """No host was found, and the sync has since read the cloud again."""
 
 
-class Patience:
+class CircuitBreaker:
     """Requests wait for a store that is away, unless one has just waited in vain.
 
     If all of a burst waited, those behind them in the broker would time out, and get no NoValidHost.
     """
 
     def __init__(self) -> None:
-        self.spent_until = 0.0
+        self.open_until = 0.0
 
 
 class Attempts:
-    """Iterate over this, and run each in `with attempt`. Without `patience`, an outage is final."""
+    """Iterate over this, and run each attempt in `with attempt`. Outages are retried only with a breaker."""
 
-    def __init__(self, seconds: float, patience: Patience | None) -> None:
-        self._seconds, self._patience, now = seconds, patience, time.monotonic()
+    def __init__(self, seconds: float, breaker: CircuitBreaker | None) -> None:
+        self._seconds, self._breaker, now = seconds, breaker, time.monotonic()
         self.deadline = now + seconds
-        self._is_patient = bool(patience and now >= patience.spent_until)
-        self.outage_deadline = self.deadline if self._is_patient else now + _OUTAGE_PAUSE_SECONDS
-        self.number = 1
+        self._waits_for_store = bool(breaker and now >= breaker.open_until)
+        self.outage_deadline = self.deadline if self._waits_for_store else now + _OUTAGE_PAUSE_SECONDS
         self._refusals: list[Refusal] = []
 
     def __iter__(self) -> Iterator[tenacity.AttemptManager]:
-        retried = (Refusal, StoreUnavailable) if self._is_patient else (Refusal,)
+        retried = (Refusal, StoreUnavailable) if self._waits_for_store else (Refusal,)
         try:
             yield from tenacity.Retrying(
                 retry=tenacity.retry_if_exception_type(retried),
@@ -71,11 +70,11 @@ class Attempts:
                 f"No plan held within {self._seconds:g} seconds. Refusals: {reasons}{last}"
             ) from None
         except StoreUnavailable:
-            if self._patience and self._is_patient:
-                self._patience.spent_until = time.monotonic() + self._seconds
+            if self._breaker and self._waits_for_store:
+                self._breaker.open_until = time.monotonic() + self._seconds
             raise
-        if self._patience:
-            self._patience.spent_until = 0.0
+        if self._breaker:
+            self._breaker.open_until = 0.0
 
     def inputs(self, context: Context, call: SelectCall, turn: Turn) -> DecisionInputs:
         """Return what the next decision must know of the refusals so far."""
@@ -93,6 +92,10 @@ class Attempts:
         )
 
     @property
+    def number(self) -> int:
+        return len(self._refusals) + 1
+
+    @property
     def has_refreshed(self) -> bool:
         return any(isinstance(each, FleetRefreshed) for each in self._refusals)
 
@@ -101,7 +104,6 @@ class Attempts:
             return _OUTAGE_PAUSE_SECONDS
         LOG.info("Attempt %d did not hold: %s", self.number, printable(str(error)))
         self._refusals.append(error.with_traceback(None))  # its frames hold a whole planning view
-        self.number += 1
         return _BACKOFF(state) if isinstance(error, ClaimRefused) else 0
 
     def _is_over(self, state: tenacity.RetryCallState) -> bool:

@@ -1,5 +1,3 @@
-"""Work that repeats beside the requests."""
-
 import logging
 import threading
 from collections.abc import Callable, Mapping

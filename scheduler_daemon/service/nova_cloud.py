@@ -23,7 +23,7 @@ from scheduler_daemon.model.selection import Selection
 from scheduler_daemon.monitoring.tally import Tally
 from scheduler_daemon.openstack import allocations
 from scheduler_daemon.openstack.placement import PlacementClient
-from scheduler_daemon.service.attempts import Attempts, FleetRefreshed, Patience, PlacementRefused
+from scheduler_daemon.service.attempts import Attempts, CircuitBreaker, FleetRefreshed, PlacementRefused
 from scheduler_daemon.store import claims
 from scheduler_daemon.store.client import Store, StoreUnavailable
 from scheduler_daemon.store.refresh_requests import await_refresh, request_refresh
@@ -47,7 +47,7 @@ _REFRESH_SECONDS = 5
 class NovaCloud:
     def __init__(self, placement: PlacementClient, store: Store, tally: Tally) -> None:
         self._placement, self._store, self._tally = placement, store, tally
-        self.patience: Patience | None = Patience()  # Nova does not ask again after a failure
+        self.breaker: CircuitBreaker | None = CircuitBreaker()  # Nova does not ask again after a failure
         self._answering_since: dict[str, float] = {}  # by instance with an unconfirmed write
 
     def chores(self) -> list[Callable[[], None]]:
@@ -60,9 +60,8 @@ class NovaCloud:
     def confirm(self, context: Context, call: SelectCall, decision: Decision, attempts: Attempts) -> None:
         """Write the plan to Placement. Unless that succeeds, nothing stays claimed."""
         if decision.failure and not attempts.has_refreshed:
-            await_refresh(
-                self._store, attempts.outage_deadline
-            )  # Placement tells nobody of room that is freed
+            # Placement tells nobody of room that is freed.
+            await_refresh(self._store, attempts.outage_deadline)
             raise FleetRefreshed("no host until the sync had looked again")
         if not decision.plan:
             return

@@ -7,7 +7,7 @@ from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.messaging.notifications import RequestEvents
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.request import SelectCall
-from scheduler_daemon.service.attempts import Attempts, Patience
+from scheduler_daemon.service.attempts import Attempts, CircuitBreaker
 from scheduler_daemon.service.repeats import with_earlier_claims
 from scheduler_daemon.service.shared_mirror import SharedMirror
 from scheduler_daemon.store.claims import Claimant
@@ -15,7 +15,7 @@ from scheduler_daemon.store.feed import Lookup
 
 
 class Mode(Protocol):
-    patience: Patience | None
+    breaker: CircuitBreaker | None
 
     def prepare(self, context: Context, call: SelectCall) -> None: ...
     def confirm(self, context: Context, call: SelectCall, decision: Decision, attempts: Attempts) -> None: ...
@@ -40,7 +40,7 @@ class Scheduler:
         claimant = (
             Claimant.of_direct_claim(call, only_node) if only_node else Claimant.of_select(call, context)
         )
-        attempts = Attempts(policy.settings.scheduler.request_deadline, self._mode.patience)
+        attempts = Attempts(policy.settings.scheduler.request_deadline, self._mode.breaker)
         for attempt in attempts:
             with attempt:
                 self._mode.prepare(context, call)

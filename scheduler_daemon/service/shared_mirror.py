@@ -111,9 +111,11 @@ class Turn:
         mirror.tally.observe({"decide": decided - self._started})
         if decision.failure and mirror.reader.silence_is_uncertain and not self.view.column("up").all():
             raise StoreOnHold("Redis was away, and some agents have not yet had time to report again")
-        while plan := decision.plan:
+        if not decision.plan:
+            return
+        while True:
             try:
-                plan = structs.replace(plan, aggregates_version=mirror.table.aggregates_version)
+                plan = structs.replace(decision.plan, aggregates_version=mirror.table.aggregates_version)
                 claims.claim(mirror.store, plan, claimant, mirror.next_catch_up())
                 mirror.tally.observe({"claim": time.perf_counter() - decided})
                 return

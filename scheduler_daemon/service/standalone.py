@@ -16,7 +16,7 @@ from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import SchedulerError, SchedulerUnavailable
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import SelectCall
-from scheduler_daemon.service.attempts import Attempts, Patience
+from scheduler_daemon.service.attempts import Attempts, CircuitBreaker
 from scheduler_daemon.service.unsaved_changes import UnsavedChanges
 from scheduler_daemon.store import aggregates
 from scheduler_daemon.store.client import Store
@@ -36,7 +36,7 @@ class _Cast(Struct):
 class Standalone:
     """Nobody sends a cast twice, so one that Redis misses waits in the broker, ahead of any decision."""
 
-    patience: Patience | None = None  # the caller can ask again
+    breaker: CircuitBreaker | None = None  # the caller can ask again
 
     def __init__(self, store: Store, parked: ParkedCasts) -> None:
         self._store, self._parked = store, parked

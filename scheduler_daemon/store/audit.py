@@ -2,6 +2,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -198,10 +199,7 @@ class _Reading:
     def _groups(self) -> Iterator[Finding]:
         occupancy, table = Occupancy(self._snapshot), self._table
         default_zone = self._store.settings.general.default_availability_zone
-
-        def domains_of(host: str, key: str) -> frozenset[str]:
-            return table.memberships[table.rows_of_host(host)[0]].domains(key, default_zone)
-
+        domains_of = partial(table.domains_of, default_zone=default_zone)
         for group in self._snapshot.groups:
             if detail := violation(group, occupancy, domains_of):
                 yield Finding("broken_group", group.uuid, detail)

@@ -51,8 +51,10 @@ class Claimant:
 
 def claim(store: Store, plan: Plan, claimant: Claimant, then: Command | None = None) -> None:
     """Claim the whole plan, or raise ClaimRefused. `then` is sent in the same round trip."""
-    properties, shared = msgspec.json.encode(plan.placements[0].instance.image_properties).decode(), {}
-    if len(plan.placements) > 1 and len(properties) > _SHARED_IMAGE_BYTES:
+    properties, shared = "", {}
+    if len(plan.placements) > 1:
+        properties = msgspec.json.encode(plan.placements[0].instance.image_properties).decode()
+    if len(properties) > _SHARED_IMAGE_BYTES:
         bare = [
             replace(each, instance=replace(each.instance, image_properties={})) for each in plan.placements
         ]

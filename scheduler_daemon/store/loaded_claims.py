@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from functools import partial
 
 from msgspec import structs
 
@@ -81,11 +82,7 @@ class LoadedClaims:
         """Count the instance on this host, unless that breaks its group's policy; then return how."""
         if not (policy := self._policies.get(instance.group or "")):
             return None
-        table = self._view
-
-        def domains_of(host: str, key: str) -> frozenset[str]:
-            return table.memberships[table.rows_of_host(host)[0]].domains(key, "")
-
+        domains_of = partial(self._view.domains_of, default_zone="")
         before = violation(policy, self._occupancy, domains_of)
         self._occupancy.add_claim(instance, host)
         if (after := violation(policy, self._occupancy, domains_of)) and after != before:

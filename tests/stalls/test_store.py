@@ -9,7 +9,7 @@ import pytest
 
 from scheduler_daemon import api
 from scheduler_daemon.service import attempts, scheduler
-from scheduler_daemon.service.attempts import Attempts, Patience
+from scheduler_daemon.service.attempts import Attempts, CircuitBreaker
 from scheduler_daemon.store import changes, claims
 from scheduler_daemon.store.client import StoreUnavailable
 from tests.builders import instance, node, spec, uid
@@ -127,16 +127,16 @@ def test_the_reasons_of_refusals_reach_the_log_and_the_last_error(new_redis, mon
 
 
 def test_after_one_request_has_waited_out_an_outage_in_vain_those_behind_it_do_not_wait():
-    patience = Patience()
+    breaker = CircuitBreaker()
 
     def tries(failures):
         step = Mock(side_effect=[*[StoreUnavailable("away")] * failures, None])
         try:
-            for attempt in Attempts(0.7, patience):
+            for attempt in Attempts(0.7, breaker):
                 with attempt:
                     step()
         except StoreUnavailable:
-            patience.spent_until += 60 * (patience.spent_until > time.monotonic())  # however slow the machine
+            breaker.open_until += 60 * (breaker.open_until > time.monotonic())  # however slow the machine
             return -step.call_count
         return step.call_count
 

@@ -19,7 +19,7 @@ from tests.builders import claims_in, fleet, uid
 
 
 class NoBroker:
-    patience = None
+    breaker = None
 
     def prepare(self, *given):
         pass
