@@ -15,12 +15,8 @@ NAME = "scheduler-agent"
 
 def main(argv: list[str] | None = None) -> int:
     description = "Report this machine to the scheduler until SIGTERM. SIGHUP reloads the config."
-    parser = command.new_parser(
-        NAME, description, f"{NAME} --config-file scheduler.conf", command.config_options()
-    )
-    arguments = parser.parse_args(argv)
     try:
-        return command.exit_status(NAME, lambda: _report(arguments))
+        return command.run_service(NAME, description, argv, _report)
     except Exception:
         LOG.exception("Unexpected failure")
         return os.EX_SOFTWARE  # Python's own 1 would tell systemd that the node was taken over
@@ -29,8 +25,7 @@ def main(argv: list[str] | None = None) -> int:
 def _report(arguments: argparse.Namespace) -> int:
     config, systemd = command.read_config(arguments), Systemd()
     command.log_as_a_service(config, NAME)
-    for warning in config.warnings():
-        LOG.warning("%s", printable(warning))
+    command.log_warnings(config.warnings())
     agent = Agent(config)
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: agent.stop())

@@ -2,7 +2,8 @@ import argparse
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from oslo_log import formatters, log
 
@@ -43,6 +44,11 @@ def new_parser(
     return parser
 
 
+def run_service(name: str, description: str, argv: list[str] | None, serve: Callable[[Any], int]) -> int:
+    parser = new_parser(name, description, f"{name} --config-file FILE", config_options())
+    return exit_status(name, lambda: serve(parser.parse_args(argv)))
+
+
 def read_config(arguments: argparse.Namespace) -> Config:
     config = Config(arguments.config_file, arguments.config_dir)
     if getattr(arguments, "fleet", None):
@@ -71,6 +77,11 @@ class _QuorumAdviceOnce(logging.Filter):
             return True
         first, self._given = not self._given, True
         return first
+
+
+def log_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        logging.getLogger(__name__).warning("%s", printable(warning))
 
 
 def log_as_a_tool() -> None:

@@ -5,7 +5,6 @@ import signal
 from scheduler_daemon.cli import command
 from scheduler_daemon.conf.unsupported import unsupported_for_scheduling
 from scheduler_daemon.model.errors import InvalidInput
-from scheduler_daemon.model.text import printable
 from scheduler_daemon.openstack.extra import require_extra
 from scheduler_daemon.service.systemd import Systemd
 
@@ -16,11 +15,7 @@ NAME = "scheduler-nova-sync"
 
 def main(argv: list[str] | None = None) -> int:
     description = "Mirror a Nova cloud for the scheduler until SIGTERM. A second copy stands by."
-    parser = command.new_parser(
-        NAME, description, f"{NAME} --config-file /etc/nova/nova.conf", command.config_options()
-    )
-    arguments = parser.parse_args(argv)
-    return command.exit_status(NAME, lambda: _mirror(arguments))
+    return command.run_service(NAME, description, argv, _mirror)
 
 
 def _mirror(arguments: argparse.Namespace) -> int:
@@ -33,8 +28,7 @@ def _mirror(arguments: argparse.Namespace) -> int:
     from scheduler_daemon.openstack.sync import Sync
 
     command.log_as_a_service(config, NAME)
-    for warning in config.warnings():
-        LOG.warning("%s", printable(warning))
+    command.log_warnings(config.warnings())
     sync = Sync(config)
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: sync.stop())

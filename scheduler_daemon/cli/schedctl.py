@@ -40,19 +40,8 @@ def new_parser() -> argparse.ArgumentParser:
     example = f"{NAME} explain --fleet fleet.yaml --vcpus 4 --ram 8G"
     parser = command.new_parser(NAME, "Inspect and change the scheduler's fleet.", example, shared_options())
     subcommands = Subcommands(parser)
-    for module in (
-        status,
-        why,
-        explain,
-        capacity,
-        simulate,
-        hosts,
-        aggregates,
-        claims,
-        fleet,
-        audit,
-        config_check,
-    ):
+    questions = (status, why, explain, capacity, simulate)
+    for module in (*questions, hosts, aggregates, claims, fleet, audit, config_check):
         module.add_to(subcommands)
     example = f"completion bash > /etc/bash_completion.d/{NAME}"
     completion = subcommands.add_without_config(

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Struct, field
 
 from scheduler_daemon.conf.host_settings import HostDefaults, HostSections
+from scheduler_daemon.conf.mode import NOVA_CLOUD, STANDALONE, Mode
 from scheduler_daemon.conf.option_types import Seconds, Share, doc
 from scheduler_daemon.model.fields import Amount, Name, Positive, Reading
 
@@ -267,3 +268,7 @@ class Settings(HostSections, frozen=True):
     @property
     def in_nova_cloud(self) -> bool:
         return bool(self.placement.auth_type)
+
+    @property
+    def mode(self) -> Mode:
+        return NOVA_CLOUD if self.in_nova_cloud else STANDALONE

@@ -18,11 +18,8 @@ def load_policy(config: Config) -> Policy:
 
 def checked_policy(config: Config, settings: Settings) -> Policy:
     """Return the policy of `settings`, unless the config asks for a restriction that it would not apply."""
-    policy = Policy(settings)
-    if problems := [
-        *config.mistakes(),
-        *unsupported_for_scheduling(config),
-    ]:  # plugins' options are known now
+    policy = Policy(settings)  # first, so that plugins' options are known
+    if problems := [*config.mistakes(), *unsupported_for_scheduling(config)]:
         raise InvalidPolicy(problems)
     return policy
 

@@ -157,8 +157,8 @@ class _Planner:
                 with RuleErrors(name):
                     for pool, limit in step.rule.limits(step.fleet, self._request, row).items():
                         claim.limits[pool] = min(int(limit), claim.limits.get(pool, int(limit)))
-        if self._policy.settings.in_nova_cloud and self._view.reported_use(row, uuid):
-            claim = replace(claim, adds=True)  # Placement counts both sizes of a resize in place
+        if self._policy.settings.mode.resize_holds_both_sizes and self._view.reported_use(row, uuid):
+            claim = replace(claim, adds=True)
         self._claims[uuid] = claim
         if len(self._instances) > 1:
             self._view.assume(claim.as_claim())

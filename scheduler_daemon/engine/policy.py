@@ -47,7 +47,7 @@ class Policy:
         options = settings.scheduler
         if options.query_placement_for_routed_network_aggregates:
             raise InvalidInput("[scheduler] query_placement_for_routed_network_aggregates is not supported")
-        if settings.in_nova_cloud and settings.filter_scheduler.pci_in_placement:
+        if settings.mode.placement_sets_limits and settings.filter_scheduler.pci_in_placement:
             raise InvalidInput("[filter_scheduler] pci_in_placement is not supported")
         self.settings = settings
         self.demands = Demands(settings)
@@ -88,7 +88,7 @@ class Policy:
         self.ratio_keys: dict[str, str] = {}
         for kind in sorted(enabled, key=_path):
             self.ratio_keys |= kind.ratio_keys if issubclass(kind, Filter) else {}
-        if self.ratio_keys and settings.in_nova_cloud:
+        if self.ratio_keys and settings.mode.placement_sets_limits:
             names = ", ".join(sorted(kind.__name__ for kind in enabled if getattr(kind, "ratio_keys", None)))
             raise InvalidInput(
                 f"{names}: Placement ignores an aggregate's allocation ratio; set the ratio on its hosts"
@@ -100,8 +100,9 @@ class Policy:
         self.allows_pruning = all(Guarantee.PER_HOST in rule.guaranteed for rule in scoring)
 
     def holds_group_policy(self, spec: RequestSpec) -> bool:
-        """In a Nova cloud a forced host skips the group's policy, which its compute service checks."""
-        return bool(spec.instance_group) and not (spec.skips_filters and self.settings.in_nova_cloud)
+        return bool(spec.instance_group) and not (
+            spec.skips_filters and self.settings.mode.forced_host_skips_group
+        )
 
     def _hard_rule_classes(self) -> list[Any]:
         options = self.settings.scheduler

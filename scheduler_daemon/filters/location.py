@@ -81,9 +81,9 @@ class AvailabilityZoneFilter(StaticFilter):
         return fleet.by_aggregates(key, lambda member: zone in self._zones(member))
 
     def _asked(self, request: Request) -> str | None:
-        """In a Nova cloud the API has applied the default, and a request with no zone may go to any."""
-        default = None if self.settings.in_nova_cloud else self.settings.general.default_schedule_zone
-        return request.spec.availability_zone or default
+        if self.settings.mode.api_prepares_requests:
+            return request.spec.availability_zone
+        return request.spec.availability_zone or self.settings.general.default_schedule_zone
 
     def _zones(self, member: Membership) -> set[str]:
         """A zone's name may hold commas."""

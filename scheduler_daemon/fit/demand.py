@@ -70,7 +70,7 @@ class Demands:
         self._known: LRUCache[bytes, Demand] = LRUCache(_REMEMBERED)
 
     def of(self, spec: RequestSpec) -> Demand:
-        if not self._settings.in_nova_cloud:
+        if not self._settings.mode.api_prepares_requests:
             check_hints_and_group(spec, self._settings)
         if spec.is_rebuild:
             if not spec.names_its_host:
@@ -92,7 +92,7 @@ class Demands:
 
 def demand_of(spec: RequestSpec, settings: Settings) -> Demand:
     features = Features(spec)
-    if not settings.in_nova_cloud:
+    if not settings.mode.api_prepares_requests:
         check_flavor_and_image(spec, settings)
     guest, numbered = guest_of(spec, settings), numbered_groups_of(spec)
     _refuse_unsupported(spec, guest)
@@ -102,11 +102,15 @@ def demand_of(spec: RequestSpec, settings: Settings) -> Demand:
         if not (match := _PLACEMENT_KEY.fullmatch(key)):
             continue
         kind, name = match.groups()
-        if kind == "trait" and value in traits and (settings.in_nova_cloud or _TRAIT.fullmatch(name)):
+        if (
+            kind == "trait"
+            and value in traits
+            and (settings.mode.api_prepares_requests or _TRAIT.fullmatch(name))
+        ):
             traits[value].add(name)
         elif kind == "resources" and (amount := _amount(name, value)) is not None:
             overrides[name] = amount
-        elif settings.in_nova_cloud:
+        elif settings.mode.api_prepares_requests:
             LOG.warning("Ignoring the extra spec %r = %r, as Nova does", key[:255], value[:255])
         else:
             raise InvalidRequest(f"Invalid request: the extra spec {key[:80]!r}: expected {_EXPECTED[kind]}")

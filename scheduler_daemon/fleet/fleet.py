@@ -227,5 +227,15 @@ def in_service(fleet: Fleet) -> Mask:
     return fleet._table.cache.column("in service", lambda at: fleet.up[at] > fleet.disabled[at], Aspect.FACTS)
 
 
+def any_in(fleet: Fleet, name: str) -> bool:
+    """Return whether a column has any value but 0, without reading one that has never had any."""
+    column, cache = getattr(fleet, name), fleet._table.cache
+    if fleet._is_plain and not cache.get(
+        ("ever", name), Aspect.USE, lambda ever, at: ever or column[at].any()
+    ):
+        return False
+    return bool(column.any())
+
+
 def ratio_keys_of(fleet: Fleet) -> list[tuple[str, str]]:
     return sorted(fleet._ratio_keys.items())

@@ -68,7 +68,10 @@ class Pool:
 
     def has_room_for(self, amount: int) -> Mask:
         """Return where `amount` is free, and can be taken in one piece."""
-        return np.asarray((self.free >= amount) & self.takes_in_one_piece(amount))
+        return self._cached(
+            ("room", amount),
+            lambda at: (self.limit[at] - self.used[at] >= amount) & self.takes_in_one_piece(amount)[at],
+        )
 
     def share_free_after(self, amount: int) -> Column:
         """Return the share of each host's limit that would be free with that much more in use."""

@@ -4,9 +4,9 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import oslo_messaging
 from oslo_context.context import RequestContext
 from oslo_messaging.rpc.server import RPCServer
 from oslo_messaging.transport import NotificationTransport
@@ -40,20 +40,29 @@ def poll_often(listener: Any) -> None:
         connection._poll_timeout = min(connection._poll_timeout, _POLL_SECONDS)
 
 
-class QueueingTransport(NotificationTransport):  # type: ignore[misc]
-    """A notifier's stamped message goes to `put`, as its topic and a function that sends it."""
+class Stamped(NamedTuple):
+    topic: str
+    context: dict[str, Any]
+    body: dict[str, Any]
+    version: float
 
-    def __init__(self, transport: Any, put: Callable[[str, Callable[[], object]], None]) -> None:
+
+class QueueingTransport(NotificationTransport):  # type: ignore[misc]
+    """A notifier's stamped message goes to `put`, and not to the broker."""
+
+    def __init__(self, transport: Any, put: Callable[[Stamped], None]) -> None:
         super().__init__(transport._driver)
         self._put = put
 
     def _send_notification(
         self, target: Any, ctxt: Any, message: Any, version: float, retry: object = None
     ) -> None:
-        # Giving up inside oslo.messaging would lose the message without our knowing.
-        self._put(
-            target.topic, partial(super()._send_notification, target, ctxt, dict(message), version, retry=-1)
-        )
+        self._put(Stamped(target.topic, ctxt, dict(message), version))
+
+
+def send_stamped(transport: Any, message: Stamped) -> None:
+    # Giving up inside oslo.messaging would lose the message without our knowing.
+    transport._send_notification(oslo_messaging.Target(topic=message.topic), *message[1:], retry=-1)
 
 
 def _refuse_heartbeat() -> None:

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import oslo_messaging
@@ -29,25 +30,14 @@ def _unpacked(message: dict[str, Any]) -> Notification:
 
 class _Endpoint:
     def __init__(self, receive: Callable[[Notification], object]) -> None:
-        self.info = self._handler("INFO", receive)
-        self.warn = self._handler("WARN", receive)
-        self.error = self._handler("ERROR", receive)
-
-    @staticmethod
-    def _handler(priority: str, receive: Callable[[Notification], object]) -> Callable[..., None]:
-        def handle(context: Any, publisher_id: str, event_type: str, payload: Any, metadata: Any) -> None:
+        def handle(priority: str, context: Any, publisher: str, event: str, payload: Any, about: Any) -> None:
             receive(
                 Notification(
-                    event_type,
-                    priority,
-                    publisher_id,
-                    context.get("request_id"),
-                    metadata["timestamp"],
-                    payload,
+                    event, priority, publisher, context.get("request_id"), about["timestamp"], payload
                 )
             )
 
-        return handle
+        self.info, self.warn, self.error = (partial(handle, each) for each in ("INFO", "WARN", "ERROR"))
 
 
 class NotificationListener:

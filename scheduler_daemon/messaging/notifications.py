@@ -1,11 +1,4 @@
-"""Notifications are stamped at once, and sent beside the requests."""
-
-import logging
-import queue
-import threading
-import time
-from collections.abc import Callable, Collection, Container, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,20 +7,10 @@ import oslo_messaging
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.formats import payloads
 from scheduler_daemon.formats.nova_objects import wrap
-from scheduler_daemon.messaging.hooks import QueueingTransport
-from scheduler_daemon.messaging.queues import abandoned_queues
-from scheduler_daemon.messaging.transport import ContextSerializer, notification_transport, with_timeout
+from scheduler_daemon.messaging.transport import ContextSerializer
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.request import RequestSpec
 from scheduler_daemon.model.selection import Selection
-from scheduler_daemon.model.text import mask_passwords, printable
-from scheduler_daemon.monitoring.tally import Tally
-
-LOG = logging.getLogger(__name__)
-
-_LOOK_SECONDS = 5
-_SECONDS_BETWEEN_WARNINGS = 60
-_Queue = queue.SimpleQueue[Callable[[], object] | None]
 
 
 class Shortage(NamedTuple):
@@ -56,71 +39,6 @@ class Notifiers:
         ):
             if notifier:
                 notifier.warn(Context(), "scheduler.capacity.low", payload)
-
-
-class Notifications(Notifiers):
-    """These notifiers never wait for the broker. Each topic has a thread, so none delays another.
-
-    Delivery is at most once and in order, and drops are counted.
-    """
-
-    def __init__(self, config: Config, tally: Tally) -> None:
-        self._transport = QueueingTransport(notification_transport(config), self._put)
-        super().__init__(config, self._transport)
-        self._config, self._tally = config, tally
-        self._waiting: dict[str, _Queue] = {}  # by topic
-        self._threads: list[threading.Thread] = []
-        self._abandoned: Container[str] = ()  # the topics whose messages are dropped
-        self._next_warning = self._next_look = 0.0
-
-    def close(self, seconds: float) -> None:
-        """Send what is waiting, for at most this long."""
-        deadline, queues = time.monotonic() + seconds, list(self._waiting.values())
-        for waiting in queues:
-            waiting.put(None)
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-        if left := sum(waiting.qsize() for waiting in queues):
-            self._next_warning = 0
-            self._drop("the worker is stopping", left)
-        else:
-            self._transport.cleanup()
-
-    def _put(self, topic: str, send: Callable[[], object]) -> None:
-        if (waiting := self._waiting.setdefault(topic, new := _Queue())) is new:
-            thread = threading.Thread(target=self._send_all, args=[topic], name=topic, daemon=True)
-            thread.start()
-            self._threads.append(thread)
-        if waiting.qsize() >= self._config.settings.notifications.max_backlog:
-            self._drop("the broker is not taking them")
-        else:
-            waiting.put(send)
-
-    def _send_all(self, topic: str) -> None:
-        for send in iter(self._waiting[topic].get, None):
-            if self._is_abandoned(topic):
-                self._drop(f"nothing consumes {topic}, which has reached [notifications] max_unread")
-                continue
-            try:
-                send()
-            except Exception as error:
-                self._drop(f"{topic}: {type(error).__name__}: {error}")
-
-    def _is_abandoned(self, topic: str) -> bool:
-        if time.monotonic() >= self._next_look:
-            with suppress(Exception):  # the broker is away, or is no RabbitMQ; the last look stands
-                self._abandoned = with_timeout(
-                    _LOOK_SECONDS, partial(abandoned_queues, self._config, self._transport)
-                )
-            self._next_look = time.monotonic() + _LOOK_SECONDS
-        return topic in self._abandoned
-
-    def _drop(self, why: str, count: int = 1) -> None:
-        self._tally.add("dropped_notifications", amount=count)
-        if time.monotonic() >= self._next_warning:
-            self._next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
-            total = self._tally.read()["dropped_notifications", ""]
-            LOG.warning("Dropping notifications, %d so far: %s", total, printable(mask_passwords(why)))
 
 
 class RequestEvents:

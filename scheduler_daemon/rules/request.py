@@ -52,8 +52,8 @@ class Request:
         return {row: held.get(resource_class, 0) for row, held in self.own_holdings().items()}
 
     def own_holdings(self) -> dict[int, Mapping[str, int]]:
-        if self._settings.in_nova_cloud:
-            return {}  # Placement counts both sizes of a resize in place
+        if self._settings.mode.resize_holds_both_sizes:
+            return {}
         rows = self._view.rows_reporting(self.instance_uuid)
         return {row: held for row in rows if (held := self._view.reported_use(row, self.instance_uuid))}
 

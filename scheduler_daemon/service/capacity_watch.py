@@ -4,11 +4,12 @@ import threading
 from scheduler_daemon.analysis.capacity import room_for
 from scheduler_daemon.analysis.watched_flavors import WatchedFlavor
 from scheduler_daemon.fleet.planning_view import PlanningView
-from scheduler_daemon.messaging.notifications import Notifications, Shortage
+from scheduler_daemon.messaging.notification_sender import Sender
+from scheduler_daemon.messaging.notifications import Shortage
 from scheduler_daemon.model.errors import InvalidRequest, PluginError
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.monitoring.tally import Tally
-from scheduler_daemon.service.chores import TICK_SECONDS, Chores
+from scheduler_daemon.service.chores import Chores
 from scheduler_daemon.service.policy_reloader import PolicyReloader
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import FeedReader, Lookup, StoreOnHold
@@ -21,11 +22,11 @@ LOG = logging.getLogger(__name__)
 class CapacityWatch:
     """The watch has a mirror of its own, so that counting holds up no request. A daemon has at most one."""
 
-    def __init__(self, policies: PolicyReloader, tally: Tally) -> None:
+    def __init__(self, policies: PolicyReloader, tally: Tally, sender: Sender) -> None:
         self._policies, self._tally, config = policies, tally, policies.config
         self._store = Store(config.settings)
         self._reader = FeedReader(self._store, StoreMirror, read_only=True)
-        self._notifications = Notifications(config, tally)
+        self._sender = sender
         self._lock = threading.Lock()
         self._chores = Chores({self._count_all: config.settings.capacity.interval})
 
@@ -34,7 +35,7 @@ class CapacityWatch:
 
     def stop(self) -> None:
         self._chores.stop()
-        self._notifications.close(TICK_SECONDS)
+        self._sender.close()
         self._store.close()
 
     def reload(self) -> None:
@@ -61,5 +62,5 @@ class CapacityWatch:
         if note_room(self._store, flavor.name, is_low=room.fits < flavor.threshold, counted_at=locations.now):
             LOG.warning("There is room for only %d more of %r", room.fits, flavor.name)
             runs_out = next(iter(room.limits(room.eligible)), None)
-            self._notifications.warn(Shortage(flavor.name, room.fits, flavor.threshold, runs_out))
+            self._sender.notifiers.warn(Shortage(flavor.name, room.fits, flavor.threshold, runs_out))
         return room.fits

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from scheduler_daemon.engine.explanation import GENERIC_FAILURE
-from scheduler_daemon.messaging.notifications import Notifications, RequestEvents
+from scheduler_daemon.messaging.notifications import Notifiers, RequestEvents
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import (
     InvalidRequest,
@@ -36,11 +36,11 @@ class Manager:
     policies: PolicyReloader
     scheduler: Scheduler
     mode: Standalone | NovaCloud
-    notifications: Notifications
+    notifiers: Notifiers
     log: DecisionLog
 
     def select(self, context: Context, call: SelectCall) -> list[list[Selection]]:
-        events = RequestEvents(self.notifications, context, call.spec)
+        events = RequestEvents(self.notifiers, context, call.spec)
         entry = self._schedule(context, call, events)
         self.log.note_select(entry)
         if entry.error:
@@ -51,7 +51,7 @@ class Manager:
 
     def note_malformed(self, context: Context, error: InvalidRequest) -> None:
         self.log.note_malformed(error)
-        RequestEvents(self.notifications, context, None).error(str(error), {})
+        RequestEvents(self.notifiers, context, None).error(str(error), {})
 
     def claim(self, context: Context, spec: RequestSpec, instance_uuid: str, node_uuid: str) -> bool:
         self.mode.check_direct_claim()

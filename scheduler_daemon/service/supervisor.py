@@ -10,6 +10,7 @@ from typing import Any
 
 import cotyledon
 
+from scheduler_daemon.messaging.notification_sender import ForkedSender, Sender
 from scheduler_daemon.monitoring.server import MonitoringServer
 from scheduler_daemon.monitoring.tally import Tally
 from scheduler_daemon.service.capacity_watch import CapacityWatch
@@ -30,6 +31,7 @@ class _ServiceManager(cotyledon.ServiceManager):
 class _WorkerProcess(cotyledon.Service):
     name = "scheduler"
     kind: type[Worker | CapacityWatch] = Worker
+    sender: type[Sender] = ForkedSender
 
     def __init__(
         self,
@@ -44,9 +46,9 @@ class _WorkerProcess(cotyledon.Service):
         if monitoring:
             monitoring.socket.close()  # this copy would keep the port from the next daemon
         policies.renew_lock()
-        tallies[worker_id].take_over()
-        tallies[worker_id].set("consuming", False)
-        self._worker = self.kind(policies, tallies[worker_id])
+        (tally := tallies[worker_id]).take_over()
+        tally.set("consuming", False)
+        self._worker = self.kind(policies, tally, self.sender(policies.config, tally))
         self._reloads, self._signalled = reloads, threading.Event()
 
     def run(self) -> None:
@@ -68,7 +70,7 @@ class _WorkerProcess(cotyledon.Service):
 
 
 class _WatchProcess(_WorkerProcess):
-    name, kind = "capacity", CapacityWatch
+    name, kind, sender = "capacity", CapacityWatch, Sender
 
     def run(self) -> None:
         os.nice(10)

@@ -13,7 +13,7 @@ from scheduler_daemon.conf.config import Config
 from scheduler_daemon.messaging import transport
 from scheduler_daemon.messaging.endpoints import ClaimsEndpoint, NovaEndpoint
 from scheduler_daemon.messaging.hooks import PacedServer
-from scheduler_daemon.messaging.notifications import Notifications
+from scheduler_daemon.messaging.notification_sender import Sender
 from scheduler_daemon.messaging.parked_casts import ParkedCasts
 from scheduler_daemon.model.errors import SchedulerError
 from scheduler_daemon.model.history import WorkerStatus
@@ -40,11 +40,10 @@ from scheduler_daemon.store.history import History, announce_worker, forget_work
 LOG = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 45
-_FLUSH_SECONDS = 10
 
 
 class Worker:
-    def __init__(self, policies: PolicyReloader, tally: Tally) -> None:
+    def __init__(self, policies: PolicyReloader, tally: Tally, sender: Sender) -> None:
         config = policies.config
         self._policies, self._tally, policies.tally = policies, tally, tally
         self._host = config.settings.general.host
@@ -55,11 +54,11 @@ class Worker:
             if config.settings.in_nova_cloud
             else Standalone(self._store, ParkedCasts(config, self._transport))
         )
-        self._history, self._notifications = History(self._store), Notifications(config, tally)
+        self._history, self._sender = History(self._store), sender
         self._mirror = SharedMirror(self._store, tally)
         self._gauges = Gauges(self._mirror)
         scheduler, log = Scheduler(self._mirror, self._mode), DecisionLog(self._name, tally, self._history)
-        manager = Manager(self._store, policies, scheduler, self._mode, self._notifications, log)
+        manager = Manager(self._store, policies, scheduler, self._mode, sender.notifiers, log)
         self._server = oslo_messaging.get_rpc_server(
             self._transport,
             oslo_messaging.Target(topic=transport.TOPIC, server=self._host),
@@ -91,7 +90,7 @@ class Worker:
         except TimeoutError:
             LOG.warning("Stopping without a drain: the broker or a request did not finish in time")
         self._chores.stop()
-        self._notifications.close(_FLUSH_SECONDS)
+        self._sender.close()
         for last_step in (self._transport.cleanup, self._sign_off):
             with suppress(SchedulerError, TimeoutError):
                 transport.with_timeout(1, last_step)
@@ -147,10 +146,12 @@ class Service:
             LOG.warning("%s", printable(warning))
         watch_tally = Tally()
         self._monitoring = MonitoringServer(bind, [tally], watch_tally) if bind else None
-        self._parts: list[Worker | CapacityWatch] = [Worker(policies, tally)]
+        self._parts: list[Worker | CapacityWatch] = [Worker(policies, tally, Sender(config, tally))]
         if policies.watched_flavors:
             # It has a policy of its own, since a rule need not be safe to share between threads.
-            self._parts.append(CapacityWatch(PolicyReloader(config), watch_tally))
+            self._parts.append(
+                CapacityWatch(PolicyReloader(config), watch_tally, Sender(config, watch_tally))
+            )
         for part in self._parts:
             part.start()
 

@@ -22,6 +22,7 @@ class LoadedClaims:
         written: Mapping[str, NodeEntry],
         aggregates: list[Aggregate],
         ratio_keys: Mapping[str, str],
+        default_zone: str,
     ) -> None:
         entries = {entry.report.node: entry for entry in stored.nodes}
         for node, entry in written.items():
@@ -33,7 +34,7 @@ class LoadedClaims:
         after = FleetSnapshot(list(entries.values()), aggregates)
         self._view = OfflineFleet(after).view()
         self._occupancy = Occupancy(after)
-        self._ratio_keys = ratio_keys
+        self._ratio_keys, self._default_zone = ratio_keys, default_zone
         self._policies = {each.uuid: each for each in (*stored.groups, *file.groups)}
         self._in_file = {
             (each.uuid, entry.report.node) for entry in file.nodes for each in entry.report.instances
@@ -82,7 +83,7 @@ class LoadedClaims:
         """Count the instance on this host, unless that breaks its group's policy; then return how."""
         if not (policy := self._policies.get(instance.group or "")):
             return None
-        domains_of = partial(self._view.domains_of, default_zone="")
+        domains_of = partial(self._view.domains_of, default_zone=self._default_zone)
         before = violation(policy, self._occupancy, domains_of)
         self._occupancy.add_claim(instance, host)
         if (after := violation(policy, self._occupancy, domains_of)) and after != before:

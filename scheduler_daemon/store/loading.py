@@ -84,7 +84,8 @@ class _Load:
         self._check_uuids(written)
         claims = None
         if any(entry.pending for entry in snapshot.nodes):
-            claims = LoadedClaims(read_snapshot(self._store), snapshot, written, aggregates, ratio_keys)
+            zone = self._store.settings.general.default_availability_zone
+            claims = LoadedClaims(read_snapshot(self._store), snapshot, written, aggregates, ratio_keys, zone)
         for entry in snapshot.nodes:
             self._add_node(entry, entry.report.node in written, claims)
         for retired in snapshot.retired:

@@ -1,7 +1,8 @@
 import msgspec
 
+from scheduler_daemon.fleet.table import decode_instances, decode_node
 from scheduler_daemon.model.layout import Layout, has_place, pci_pool, stored_instances
-from scheduler_daemon.model.node import Instance, Node
+from scheduler_daemon.model.node import Node
 from scheduler_daemon.store.claims import digest_of
 
 
@@ -10,8 +11,6 @@ class _Emptied(msgspec.Struct):
 
 
 _decode_emptied = msgspec.json.Decoder(list[_Emptied]).decode
-_decode_facts = msgspec.json.Decoder(Node).decode
-decode_instances = msgspec.json.Decoder(list[Instance]).decode
 
 
 def pack_report(node: Node) -> dict[str, object]:
@@ -43,7 +42,7 @@ def pack_report(node: Node) -> dict[str, object]:
 
 
 def unpack_report(facts: bytes, instances: bytes) -> Node:
-    node, listed = _decode_facts(facts), decode_instances(instances)
+    node, listed = decode_node(facts), decode_instances(instances)
     if any(map(has_place, listed)):
         listed = list(map(Layout.of(node).within, listed))
     if b'"none"' in instances:

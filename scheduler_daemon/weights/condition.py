@@ -3,7 +3,7 @@ import numpy as np
 from scheduler_daemon.conf.pairs import parse_pairs
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.fleet.column_cache import Column
-from scheduler_daemon.fleet.fleet import Fleet, table_of
+from scheduler_daemon.fleet.fleet import Fleet, any_in, table_of
 from scheduler_daemon.rules.request import Request
 from scheduler_daemon.rules.rule import Guarantee
 from scheduler_daemon.weights.base import SteadyWeigher, Weigher
@@ -40,7 +40,7 @@ class BuildFailureWeigher(SteadyWeigher):
         return -super().multiplier(fleet)
 
     def weigh(self, fleet: Fleet, request: Request) -> Column | None:
-        if not fleet.failed_builds.any():
+        if not any_in(fleet, "failed_builds"):
             return None
         if not (expiry := self.options.build_failure_expiry):
             return fleet.failed_builds

@@ -3,7 +3,7 @@ from abc import abstractmethod
 import numpy as np
 
 from scheduler_daemon.fleet.column_cache import Column
-from scheduler_daemon.fleet.fleet import Fleet, free_vcpus
+from scheduler_daemon.fleet.fleet import Fleet, any_in, free_vcpus
 from scheduler_daemon.rules.request import Request
 from scheduler_daemon.weights.base import SteadyWeigher, TunableWeigher
 
@@ -59,7 +59,7 @@ class PCIWeigher(SteadyWeigher):
     multiplier_option = "pci_weight_multiplier"
 
     def weigh(self, fleet: Fleet, request: Request) -> Column | None:
-        return -np.minimum(fleet.free_pci_devices, 99) if fleet.free_pci_devices.any() else None
+        return -np.minimum(fleet.free_pci_devices, 99) if any_in(fleet, "free_pci_devices") else None
 
 
 class RAMStackWeigher(TunableWeigher):

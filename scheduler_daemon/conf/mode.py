@@ -1,0 +1,13 @@
+from typing import NamedTuple
+
+
+class Mode(NamedTuple):
+    """These are all the ways in which a decision in a Nova cloud differs from a standalone one."""
+
+    api_prepares_requests: bool  # Nova's API has checked each, and has applied default_schedule_zone
+    placement_sets_limits: bool
+    resize_holds_both_sizes: bool  # in place, as Placement counts it
+    forced_host_skips_group: bool  # its compute service checks the policy
+
+
+NOVA_CLOUD, STANDALONE = Mode(True, True, True, True), Mode(False, False, False, False)

@@ -1,0 +1,127 @@
+"""Delivery is at most once and in order, and drops are counted."""
+
+import logging
+import multiprocessing
+import queue
+import signal
+import threading
+import time
+from collections.abc import Container
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+
+from scheduler_daemon.conf.config import Config
+from scheduler_daemon.messaging.hooks import QueueingTransport, Stamped, send_stamped
+from scheduler_daemon.messaging.notifications import Notifiers
+from scheduler_daemon.messaging.queues import abandoned_queues
+from scheduler_daemon.messaging.transport import notification_transport, with_timeout
+from scheduler_daemon.model.text import mask_passwords, printable
+from scheduler_daemon.monitoring.tally import Tally
+
+LOG = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 5
+_FLUSH_SECONDS = 10
+_SECONDS_BETWEEN_WARNINGS = 60
+_Queue = queue.SimpleQueue[Stamped | None]
+
+
+class Sender:
+    """Its `notifiers` never wait for the broker. Each topic has a thread, so none delays another."""
+
+    def __init__(self, config: Config, tally: Tally) -> None:
+        self._config, self._tally, self._transport = config, tally, notification_transport(config)
+        self.notifiers = Notifiers(config, QueueingTransport(self._transport, self.put))
+        self._waiting: dict[str, _Queue] = {}  # by topic
+        self._threads: list[threading.Thread] = []
+        self._abandoned: Container[str] = ()  # the topics whose messages are dropped
+        self._next_warning = self._next_look = 0.0
+
+    def put(self, message: Stamped) -> None:
+        if (waiting := self._waiting.setdefault(message.topic, new := _Queue())) is new:
+            thread = threading.Thread(target=self._send_all, args=[message.topic], daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        if waiting.qsize() >= self._config.settings.notifications.max_backlog:
+            self._drop("the broker is not taking them")
+        else:
+            waiting.put(message)
+
+    def close(self) -> None:
+        deadline, queues = time.monotonic() + _FLUSH_SECONDS, list(self._waiting.values())
+        for waiting in queues:
+            waiting.put(None)
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        if left := sum(waiting.qsize() for waiting in queues):
+            self._next_warning = 0
+            self._drop("the worker is stopping", left)
+        else:
+            self._transport.cleanup()
+
+    def _send_all(self, topic: str) -> None:
+        for message in iter(self._waiting[topic].get, None):
+            if self._is_abandoned(topic):
+                self._drop(f"nothing consumes {topic}, which has reached [notifications] max_unread")
+                continue
+            try:
+                send_stamped(self._transport, message)
+            except Exception as error:
+                self._drop(f"{topic}: {type(error).__name__}: {error}")
+
+    def _is_abandoned(self, topic: str) -> bool:
+        if time.monotonic() >= self._next_look:
+            with suppress(Exception):  # the broker is away, or is no RabbitMQ; the last look stands
+                self._abandoned = with_timeout(
+                    _LOOK_SECONDS, partial(abandoned_queues, self._config, self._transport)
+                )
+            self._next_look = time.monotonic() + _LOOK_SECONDS
+        return topic in self._abandoned
+
+    def _drop(self, why: str, count: int = 1) -> None:
+        self._tally.add("dropped_notifications", amount=count)
+        if time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+            total = self._tally.read()["dropped_notifications", ""]
+            LOG.warning("Dropping notifications, %d so far: %s", total, printable(mask_passwords(why)))
+
+
+class ForkedSender(Sender):
+    """A child process sends, since threads that do take a fifth of a worker's GIL. Make this first."""
+
+    def __init__(self, config: Config, tally: Tally) -> None:
+        super().__init__(config, tally)
+        tally.add("dropped_notifications", amount=0)  # so that both processes know its cell
+        reader, self._pipe = multiprocessing.Pipe(duplex=False)
+        self._lock = threading.Lock()
+        self._child = multiprocessing.get_context("fork").Process(target=self._serve, args=[reader])
+        self._child.start()
+        reader.close()
+
+    def put(self, message: Stamped) -> None:
+        with self._lock:
+            try:
+                self._pipe.send(message)
+            except OSError:
+                if not self._pipe.closed:
+                    LOG.error("The sender of notifications died with all that it held; the worker now sends")
+                self._pipe.close()
+                super().put(message)
+
+    def close(self) -> None:
+        self._pipe.close()
+        super().close()
+        self._child.join(_FLUSH_SECONDS + 1)
+        self._child.kill()
+
+    def _serve(self, reader: Connection) -> None:
+        """Send until the worker has gone, however it went, and then send the rest."""
+        self._pipe.close()
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        with suppress(EOFError, OSError):
+            while True:
+                super().put(reader.recv())
+        super().close()
