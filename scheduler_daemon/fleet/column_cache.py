@@ -43,6 +43,7 @@ class ColumnCache:
         self.root: ColumnCache = parent.root if parent else self
         self._parent = parent if inherits else None
         self._entries: LRUCache[Hashable, _Entry] = LRUCache(MAX_BYTES, lambda entry: entry.size)
+        self._in_use: dict[Hashable, _Entry] = {}  # since the last new entry; this is quicker to ask
         self._positions: list[int] = list(parent._positions) if parent else [0 for _ in Aspect]
         self._changed_at: list[dict[int, int]] = [{} for _ in Aspect]  # by row, the latest change last
         self._last_asked: tuple[object, Rows] = None, np.zeros(0, np.intp)
@@ -75,10 +76,8 @@ class ColumnCache:
         """Return a value, which `update` makes from the last one, if any, and the rows that have changed."""
         cache = self if aspect is Aspect.USE else self.root  # a view changes nothing but use
         position = cache._positions[aspect]
-        try:
-            entry = own = None if anew else cache._entries[key]
-        except KeyError:
-            entry, own = cache._inherited(key), None
+        own = None if anew else cache._in_use.get(key) or cache._use(key)
+        entry = own or (None if anew else cache._inherited(key))
         if entry and entry.position == position:
             return entry.value  # type: ignore[no-any-return]
         if entry:
@@ -92,7 +91,13 @@ class ColumnCache:
         else:
             size = getattr(value, "nbytes", 0) * 100_000 // max(self.rows, 100_000) + len(repr(key)) + 1000
             cache._entries[key] = _Entry(value, position, size)
+            cache._in_use.clear()
         return value
+
+    def _use(self, key: Hashable) -> _Entry | None:
+        if entry := self._entries.get(key):
+            self._in_use[key] = entry
+        return entry
 
     def _inherited(self, key: Hashable) -> _Entry | None:
         return (self._parent._entries.get(key) or self._parent._inherited(key)) if self._parent else None

@@ -1,4 +1,5 @@
 from enum import Flag, auto
+from functools import cached_property
 
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.rules.request import Request
@@ -24,7 +25,7 @@ class Rule:
         self.settings = settings
         self.options = settings.filter_scheduler
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self._name or type(self).__name__
 

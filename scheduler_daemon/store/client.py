@@ -102,10 +102,20 @@ class Store:
         return replies[0]
 
     def _exchange(self, commands: Sequence[Command]) -> list[Any]:
-        pipeline: Any = self.redis.pipeline(transaction=False)
-        for each in commands:
-            pipeline.execute_command(*each.words)
-        return list(pipeline.execute(raise_on_error=False))
+        """This uses a bare connection, since a pipeline costs as much again as the round trip."""
+        connection: Any = self.redis.connection_pool.get_connection()
+
+        def exchange() -> list[Any]:
+            connection.send_packed_command(connection.pack_commands([each.words for each in commands]))
+            return [_reply_on(connection) for _ in commands]
+
+        try:
+            return list(connection.retry.call_with_retry(exchange, lambda _: connection.disconnect()))
+        except BaseException:
+            connection.disconnect()  # a reply may still be on its way
+            raise
+        finally:
+            self.redis.connection_pool.release(connection)
 
     def remember(self, identity: str | bytes) -> None:
         self.known = msgspec.json.decode(identity, type=Identity)
@@ -168,6 +178,13 @@ class Store:
     def close(self) -> None:
         self.redis.close()
         self.redis.connection_pool.disconnect()
+
+
+def _reply_on(connection: Any) -> Any:
+    try:
+        return connection.read_response()
+    except redis.ResponseError as error:
+        return error
 
 
 def _as_text(reply: Any) -> Any:

@@ -162,3 +162,29 @@ def test_a_memory_alarm_in_the_broker(deployment, config, client, rabbit_server,
         assert claims(config) == {uid("a"): call.result()[0][0].node}
     client.select_destinations(spec(), [uid("b")])
     wait_for(lambda: rabbit_server.queue_state("notifications.info") == (4, 0), "every notification")
+
+
+def test_a_worker_whose_sender_dies_says_so_and_sends_by_itself(deployment, config, client, rabbit_server):
+    api.load_fleet(config, ROOMY)
+    daemon = deployment.start_daemon()
+    (sender,) = daemon.children[0].children()
+    sender.kill()
+    wait_for(lambda: not sender.is_running() or sender.status() == "zombie")
+    for number in range(3):
+        client.select_destinations(spec(), [uid(number)])
+    assert daemon.stop() == 0
+    assert rabbit_server.queue_state("notifications.info")[0] == 6
+    assert daemon.log.count("The sender of notifications died") == 1
+
+
+def test_a_sender_outlives_its_worker_until_it_has_sent_all(deployment, config, client, rabbit_server):
+    api.load_fleet(config, ROOMY)
+    daemon = deployment.start_daemon()
+    (sender,) = daemon.children[0].children()
+    sender.suspend()
+    client.select_destinations(spec(), [uid("a")])
+    daemon.children[0].kill()
+    sender.resume()
+    wait_for(lambda: not sender.is_running() or sender.status() == "zombie", "the sender to end")
+    assert rabbit_server.queue_state("notifications.info")[0] == 2
+    assert client.select_destinations(spec(), [uid("b")])

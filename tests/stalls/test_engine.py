@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 import tracemalloc
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -129,22 +130,22 @@ def test_a_change_has_only_its_rows_worked_out_again(monkeypatch):
     assert max(sizes) == 3
 
 
+def churn(offline, numbers):
+    """Add, use and remove hosts, each with a class and a trait of its own."""
+    for number in numbers:
+        name, custom = f"n{number}", f"CUSTOM_{number}"
+        inventory = {**node(name).inventory, custom: api.Inventory(1)}
+        offline.table.put_node(name, node(name, inventory=inventory, traits=[custom]).packed_facts())
+        offline.table.put_state(name, NodeState())
+        assert decided(offline, spec(extra_specs={f"resources:{custom}": "1"})).selections[0][0].node == name
+        offline.table.remove_node(name)
+
+
 def test_names_that_keep_changing_leak_nothing(monkeypatch):
     monkeypatch.setattr(column_cache, "MAX_BYTES", 200_000)
     offline = OfflineFleet(inputs.racks(20, 10))
-
-    def churn(numbers):
-        for number in numbers:
-            name, custom = f"n{number}", f"CUSTOM_{number}"
-            inventory = {**node(name).inventory, custom: api.Inventory(1)}
-            offline.table.put_node(name, node(name, inventory=inventory, traits=[custom]).packed_facts())
-            offline.table.put_state(name, NodeState())
-            assert (
-                decided(offline, spec(extra_specs={f"resources:{custom}": "1"})).selections[0][0].node == name
-            )
-            offline.table.remove_node(name)
-
-    assert peak_megabytes(lambda: churn(range(1500))) < 1.5 * peak_megabytes(lambda: churn(range(1500, 2000)))
+    many, few = (peak_megabytes(partial(churn, offline, each)) for each in (range(1500), range(1500, 2000)))
+    assert many < 1.5 * few
 
 
 def test_memory_for_capacity_and_for_a_summary_grows_with_the_fleet():

@@ -1,4 +1,4 @@
-"""The servers, a daemon with its fleet, and the floors beside it."""
+"""The servers, a daemon with its fleet, and the floor beside it."""
 
 import itertools
 import random
@@ -47,7 +47,7 @@ class Bench:
         cleanup.callback(self.rabbit.stop)
         self._numbers, self._random = itertools.count(), random.Random(1)
         self._formats = {"notification_format": options.notifications}
-        self.floors = {"stock": self._floor(cleanup)}
+        self.floor = self._floor(cleanup)
 
     def _vhost(self):
         name = f"side{next(self._numbers)}"

@@ -1,4 +1,4 @@
-"""A daemon on a live fleet, in turns with the floors."""
+"""A daemon on a live fleet, in turns with the floor."""
 
 import statistics
 from collections import defaultdict
@@ -42,7 +42,7 @@ def measure(bench, hosts, *, is_usual, is_largest):
 
 def _calls(bench, cloud, hosts):
     size = f"{hosts:,} hosts"
-    options, sides = bench.options, {**bench.floors, "daemon": cloud.side}
+    options, sides = bench.options, {"stock": bench.floor, "daemon": cloud.side}
     busy, alone = ({name: [] for name in sides} for _ in range(2))
     for side in sides.values():
         bench.measure(side, bench.requests(_WARM_UP_CALLS), options.callers)
@@ -56,14 +56,10 @@ def _calls(bench, cloud, hosts):
             )
     heartbeats.check_pace(cloud, hosts)
     rates = {name: [turn.rate for turn in turns] for name, turns in busy.items()}
-    for floor in bench.floors:
-        detail = f"{spread(rates['daemon'], '.0f')} against {spread(rates[floor], '.0f')}"
-        row(
-            f"Calls a second against the {floor} floor, {size}",
-            np.divide(rates["daemon"], rates[floor]),
-            ".0%",
-            detail,
-        )
+    detail = f"{spread(rates['daemon'], '.0f')} against {spread(rates['stock'], '.0f')}"
+    row(
+        f"Calls a second against the floor, {size}", np.divide(rates["daemon"], rates["stock"]), ".0%", detail
+    )
     cpu = {
         name: statistics.median(turn.cpu[name] for turn in busy["daemon"]) for name in busy["daemon"][0].cpu
     }
@@ -83,9 +79,8 @@ def _calls(bench, cloud, hosts):
         {name: np.percentile(turns, share) for name, turns in alone.items()} for share in (50, 99)
     )
     detail = "; ".join(f"{name} {slowest[name]:.1f} ms, median {medians[name]:.1f}" for name in sides)
-    for floor in bench.floors:
-        ratios = np.percentile(alone["daemon"], 99, axis=1) / np.percentile(alone[floor], 99, axis=1)
-        row(f"99th-percentile latency against the {floor} floor's, one caller, {size}", ratios, ".2f")
+    ratios = np.percentile(alone["daemon"], 99, axis=1) / np.percentile(alone["stock"], 99, axis=1)
+    row(f"99th-percentile latency against the floor's, one caller, {size}", ratios, ".2f")
     print(f"    Over all turns: {detail}", flush=True)
     return medians
 

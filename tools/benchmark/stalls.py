@@ -8,6 +8,7 @@ import statistics
 import threading
 import time
 from contextlib import redirect_stderr, redirect_stdout, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -25,7 +26,7 @@ from scheduler_daemon.model.ledger import NodeState
 from tests.builders import fleet, instance, node, spec, uid
 from tests.harness.servers import RedisServer
 from tests.stalls import inputs
-from tests.stalls.test_engine import decided, peak_megabytes
+from tests.stalls.test_engine import churn, decided, peak_megabytes
 from tests.store.ledger import Ledger
 from tools.benchmark.decisions import Decider
 from tools.benchmark.report import row
@@ -117,6 +118,14 @@ def _searches():
         _ratio(
             f"{pools} shared pools and 60 flavors in turn against local disks, 10,000 hosts", shared, local
         )
+
+
+def _changing_names():
+    many, few = (
+        peak_megabytes(partial(churn, OfflineFleet(inputs.racks(10_000, 10)), range(count)))
+        for count in (3000, 1000)
+    )
+    _ratio("Memory for 3,000 passing names of hosts and classes against 1,000", many, few, "MB")
 
 
 def _large_fleet():
@@ -219,5 +228,6 @@ def measure(bench, folder):
         server.stop()
     _searches()
     _large_fleet()
+    _changing_names()
     _limits(folder)
     _beside_a_daemon(bench, folder)
