@@ -12,6 +12,7 @@ from scheduler_daemon.cli import (
     explain,
     fleet,
     hosts,
+    instances,
     simulate,
     status,
     why,
@@ -41,7 +42,7 @@ def new_parser() -> argparse.ArgumentParser:
     parser = command.new_parser(NAME, "Inspect and change the scheduler's fleet.", example, shared_options())
     subcommands = Subcommands(parser)
     questions = (status, why, explain, capacity, simulate)
-    for module in (*questions, hosts, aggregates, claims, fleet, audit, config_check):
+    for module in (*questions, hosts, aggregates, instances, claims, fleet, audit, config_check):
         module.add_to(subcommands)
     example = f"completion bash > /etc/bash_completion.d/{NAME}"
     completion = subcommands.add_without_config(

@@ -7,7 +7,7 @@ class Mode(NamedTuple):
     api_prepares_requests: bool  # Nova's API has checked each, and has applied default_schedule_zone
     placement_sets_limits: bool
     resize_holds_both_sizes: bool  # in place, as Placement counts it
-    forced_host_skips_group: bool  # its compute service checks the policy
+    hosts_check_groups: bool  # so a forced host may skip the policy, and an evacuation may not
 
 
 NOVA_CLOUD, STANDALONE = Mode(True, True, True, True), Mode(False, False, False, False)

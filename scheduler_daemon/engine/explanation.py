@@ -104,9 +104,13 @@ def _shortfall(fleet: Fleet, request: Request) -> Column:
 def hosts_left(funnel: Funnel) -> list[tuple[str, int]]:
     """Count the fleet, and then the hosts that were left after each rule that checked anything."""
     stages = [("", len(funnel.left))]
+    is_first = all(step.dropped is None for step in funnel.steps.values())
     for name, step in funnel.steps.items():
-        if step.kept is not None:
-            stages.append((name, min(stages[-1][1], int(np.count_nonzero(step.kept)))))
+        # After the first instance, a rule is no longer offered the hosts that later rules have dropped.
+        if is_first and step.kept is not None:
+            stages.append((name, int(np.count_nonzero(step.kept))))
+        elif (rejected := step.rejected) is not None:
+            stages.append((name, stages[-1][1] - int(np.count_nonzero(rejected))))
     return stages
 
 

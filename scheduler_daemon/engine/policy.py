@@ -101,7 +101,7 @@ class Policy:
 
     def holds_group_policy(self, spec: RequestSpec) -> bool:
         return bool(spec.instance_group) and not (
-            spec.skips_filters and self.settings.mode.forced_host_skips_group
+            spec.skips_filters and self.settings.mode.hosts_check_groups
         )
 
     def _hard_rule_classes(self) -> list[Any]:

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.engine.rule_errors import RuleErrors
@@ -15,10 +15,9 @@ def selections_of(
     policy: Policy,
     request: Request,
     funnel: Funnel,
-    primaries: Iterable[tuple[int, PlannedClaim | None]],
-    alternates: Mapping[str, list[int]],
+    placed: Iterable[tuple[int, PlannedClaim | None, list[int]]],
 ) -> list[list[Selection]]:
-    """Return each primary, followed by the alternates of its cell."""
+    """`placed` has each instance's row, its claim, and the rows of its alternates."""
     view, spec = view_of(request), request.spec
     assigner = assigner_for(Fleet(view, policy.ratio_keys), request)
     plain = spec.instance("", request.demand.total)
@@ -46,8 +45,9 @@ def selections_of(
             numa_limits=NumaLimits(*assigner.ratios(row), spec.network_metadata) if instance.numa else None,
         )
 
-    others = {
-        cell: [selection(row, assigner.placement(row, plain)) for row in rows]
-        for cell, rows in alternates.items()
-    }
-    return [[selection(row, claim), *others.get(view.cells[row], ())] for row, claim in primaries]
+    others: dict[int, Selection] = {}
+
+    def alternate(row: int) -> Selection:
+        return others.get(row) or others.setdefault(row, selection(row, assigner.placement(row, plain)))
+
+    return [[selection(row, claim), *map(alternate, rows)] for row, claim, rows in placed]

@@ -6,7 +6,7 @@ from scheduler_daemon.filters.base import Filter
 from scheduler_daemon.fleet.column_cache import Mask
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState
-from scheduler_daemon.rules.request import Request, members_of
+from scheduler_daemon.rules.request import Request, destinations_of, members_of, view_of
 from scheduler_daemon.rules.rule import Guarantee
 
 
@@ -31,7 +31,7 @@ class ServerGroupAntiAffinityFilter(Filter):
 
 
 class ServerGroupAffinityFilter(Filter):
-    """Keep the hosts that the group is on; any host, if it is on none."""
+    """Keep the host that the group is on or is moving to; any host, if there is none."""
 
     def guarantees(self, request: Request) -> Guarantee:
         group = request.spec.instance_group
@@ -39,14 +39,16 @@ class ServerGroupAffinityFilter(Filter):
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         hosts = self._group_hosts(request)
-        return fleet.is_host({*hosts, *request.hosts_of([request.instance_uuid])}) if hosts else None
+        return fleet.is_host({*hosts, *destinations_of(request, [request.instance_uuid])}) if hosts else None
 
     def _group_hosts(self, request: Request) -> Collection[str]:
         group = request.spec.instance_group
         if not group or group.policy != "affinity":
             return ()
-        alone = {request.instance_uuid}
-        return {*group.hosts, *(host for host, members in request.members_on.items() if members != alone)}
+        # A new member must wait for a dead host, which may come back with the others still on it.
+        uuid, hosts_check = request.instance_uuid, self.settings.mode.hosts_check_groups
+        exists = bool(view_of(request).rows_reporting(uuid))
+        return members_of(request).hosts_to_join(uuid, leaves_the_dead=exists and not hosts_check)
 
     def reason(self, host: HostState, request: Request) -> str:
         return f"the affinity group is on {', '.join(sorted(self._group_hosts(request)))}"

@@ -5,19 +5,19 @@ from scheduler_daemon.fleet.column_cache import Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
 from scheduler_daemon.model.errors import InvalidRequest
-from scheduler_daemon.rules.request import Request
+from scheduler_daemon.rules.request import Request, destinations_of
 
 
-def _hosts_of_hinted(fleet: Fleet, request: Request, hint: str) -> Mask | None:
-    uuids = [uuid.lower() for uuid in request.spec.scheduler_hints.get(hint, ()) if uuid]
-    return fleet.is_host(request.hosts_of(uuids)) if uuids else None
+def _hinted(request: Request, hint: str) -> list[str]:
+    return [uuid.lower() for uuid in request.spec.scheduler_hints.get(hint, ()) if uuid]
 
 
 class SameHostFilter(StaticFilter):
-    """Keep hosts that hold one of the instances in the hint `same_host`."""
+    """Keep hosts that hold one of the instances in the hint `same_host`, or that it is moving to."""
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
-        return _hosts_of_hinted(fleet, request, "same_host")
+        uuids = _hinted(request, "same_host")
+        return fleet.is_host(destinations_of(request, uuids)) if uuids else None
 
     def reason(self, host: HostState, request: Request) -> str:
         return "holds none of the instances in the hint same_host"
@@ -30,8 +30,8 @@ class DifferentHostFilter(StaticFilter):
     """Drop hosts that hold one of the instances in the hint `different_host`."""
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
-        holding = _hosts_of_hinted(fleet, request, "different_host")
-        return None if holding is None else ~holding
+        uuids = _hinted(request, "different_host")
+        return ~fleet.is_host(request.hosts_of(uuids)) if uuids else None
 
     def reason(self, host: HostState, request: Request) -> str:
         return "holds an instance in the hint different_host"

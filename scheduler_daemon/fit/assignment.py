@@ -52,6 +52,13 @@ class _Supply(NamedTuple):
     limits: dict[str, int]  # by the ledger's pool
 
 
+class _Use(NamedTuple):
+    placed: Mapping[str, int]  # by pool, as the next two are
+    unplaced: Mapping[str, int]  # for children, without the instance's own
+    own: Mapping[str, int]
+    own_unplaced: dict[str, int]  # by class; the first provider of each takes it out
+
+
 class Assigner:
     """This places one instance on a node. What the instance already holds there counts as free."""
 
@@ -114,7 +121,11 @@ class Assigner:
 
     def _parts_used(self, row: int) -> Mapping[str, int]:
         used, own = self._table.records[row].parts, self._own_holdings.get(row)
-        return Counter(used) - Counter(own) if own else used
+        if not own:
+            return used
+        # An instance may keep what it has, even in a part that holds too much.
+        most = self._table.layouts[row].capacities(*self.ratios(row))
+        return Counter({pool: min(each, most.get(pool, each)) for pool, each in used.items()}) - Counter(own)
 
     def _allocate(self, row: int, supplies: list[_Supply]) -> Allocation | str:
         demand = self._demand
@@ -127,32 +138,31 @@ class Assigner:
         table, own = self._table, self._own_holdings.get(row, NOTHING)
         inventory, children = table.inventories[row], table.layouts[row].providers.values()
         wanted = with_numbered(self._resources(row), self._demand.numbered).keys() & inventory.keys()
-        free = {name: self._fleet.pool(name).free.item(row) + own.get(name, 0) for name in wanted}
-        on_children = unplaced_on_children(table, row, own) if children else NOTHING
-        shared_use = Counter(table.shared_use) - Counter(own) if own else table.shared_use
-        return [
-            _Supply(Supplier("", None, inventory, free, table.traits[row], False), {}),
-            *(_supply(each, False, self._parts_used(row), on_children) for each in children),
-            *(
-                _supply(each, True, shared_use, self._on_shared)
-                for each in table.memberships[row].providers.values()
-            ),
-        ]
+        free = {name: max(self._fleet.pool(name).free.item(row), 0) + own.get(name, 0) for name in wanted}
+        supplies = [_Supply(Supplier("", None, inventory, free, table.traits[row], False), {})]
+        loose = {name: amount for name, amount in own.items() if name not in inventory}
+        if children:
+            use = _Use(table.records[row].parts, unplaced_on_children(table, row, own), own, loose)
+            supplies += (_supply(each, False, use) for each in children)
+        if shared := table.memberships[row].providers.values():
+            use = _Use(table.shared_use, self._on_shared, own, loose)
+            supplies += (_supply(each, True, use) for each in shared)
+        return supplies
 
     @cached_property
     def _on_shared(self) -> Mapping[str, int]:
         return Sharing.of(self._table).unplaced(self._table)
 
 
-def _supply(
-    provider: Provider, shared: bool, used: Mapping[str, int], unplaced: Mapping[str, int]
-) -> _Supply:
+def _supply(provider: Provider, shared: bool, use: _Use) -> _Supply:
     """The store counts unplaced use in no provider's pool, so it comes off the limit."""
     free, limits = {}, {}
     for name, inventory in provider.inventory.items():
         pool = provider_pool(provider.name, name, shared=shared)
-        limits[pool] = inventory.limit - unplaced.get(pool, 0)
-        free[name] = limits[pool] - used.get(pool, 0)
+        used, loose = use.placed.get(pool, 0), use.own_unplaced.pop(name, 0)
+        limit = inventory.limit - use.unplaced.get(pool, 0) + loose * shared
+        limits[pool] = max(limit, used + loose)  # it may keep what it has, however full the pool is
+        free[name] = limits[pool] - used + use.own.get(pool, 0)
     parent = None if shared else provider.parent
     return _Supply(
         Supplier(provider.name, parent, provider.inventory, free, frozenset(provider.traits), shared), limits

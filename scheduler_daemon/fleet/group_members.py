@@ -1,4 +1,4 @@
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from scheduler_daemon.fleet.aggregates import Membership
 from scheduler_daemon.fleet.column_cache import Aspect, Mask
-from scheduler_daemon.fleet.table import FleetTable
+from scheduler_daemon.fleet.table import FleetTable, Record
 from scheduler_daemon.model.request import ServerGroup
 
 
@@ -22,7 +22,9 @@ class GroupMembers:
         self.on_host: dict[str, set[str]] = {}
         self.counts = np.zeros(len(table), np.int32)  # by row, the members on its host
         self._table, self._default_zone = table, default_zone
-        self._hosts_of: dict[str, set[str]] = {}
+        self._nodes_of: dict[str, list[Record]] = {}
+        self._destinations, self._live_destinations = Counter[str](), Counter[str]()
+        self._listed, self._listed_hosts = group.members, group.hosts
         self._key, self._most = group.rules.spread_by or "", group.rules.max_server_per_domain or 1
         self._in_domain: dict[str, set[str]] = defaultdict(set)
         if self._key:
@@ -30,10 +32,15 @@ class GroupMembers:
             self._full = np.zeros(self._domains.size, np.int32)  # by membership, how many of its domains are
 
     def __contains__(self, uuid: str) -> bool:
-        return uuid in self._hosts_of
+        return uuid in self._nodes_of
 
-    def update(self, uuid: str, hosts: set[str]) -> None:
-        before, self._hosts_of[uuid] = self._hosts_of.get(uuid, set()), hosts
+    def update(self, uuid: str, nodes: list[Record]) -> None:
+        """Say where a member is now, as `PlanningView.nodes_of` gives it."""
+        old, self._nodes_of[uuid] = self._nodes_of.get(uuid, []), nodes
+        for counts, alive in ((self._destinations, False), (self._live_destinations, True)):
+            counts.subtract(_destination(old, alive))
+            counts.update(_destination(nodes, alive))
+        before, hosts = ({each.host for each in records} for records in (old, nodes))
         for host in before ^ hosts:
             members = self.on_host.setdefault(host, set())
             members ^= {uuid}
@@ -45,6 +52,24 @@ class GroupMembers:
             self._in_domain[domain] ^= {uuid}
             if change := self.is_full(domain) - was_full:
                 self._full[self._domains.codes_in[domain]] += change
+
+    def hosts_to_join(self, uuid: str, *, leaves_the_dead: bool) -> set[str]:
+        """Return where an affinity group's other members are, or are going. With none, any will do.
+
+        With `leaves_the_dead`, members on dead hosts do not count, since they will follow this one.
+        """
+        counts = self._live_destinations if leaves_the_dead else self._destinations
+        hosts = set(counts - Counter(_destination(self._nodes_of.get(uuid, []), leaves_the_dead)))
+        # The request's own list of hosts stands for members that cannot be found, and lags behind moves.
+        others = (self._nodes_of[each] for each in self._listed if each != uuid)
+        if self._listed_hosts and (self._listed in ([], [uuid]) or not all(others)):
+            listed = (host for host in self._listed_hosts if not self.on_host.get(host, set()) - {uuid})
+            hosts.update(host for host in listed if not (leaves_the_dead and self.is_dead(host)))
+        return hosts
+
+    def is_dead(self, host: str) -> bool:
+        rows = self._table.rows_of_host(host)
+        return bool(rows) and not any(self._table.records[row].is_alive for row in rows)
 
     def domains_of(self, hosts: Iterable[str]) -> set[str]:
         return {
@@ -71,3 +96,7 @@ class GroupMembers:
                 codes_in[domain].append(code)
                 has_any[code] = True
         return _Domains(memberships, len(memberships), codes_in, has_any)
+
+
+def _destination(nodes: list[Record], alive: bool) -> list[str]:
+    return [each.host for each in nodes if each.is_alive or not alive][:1]

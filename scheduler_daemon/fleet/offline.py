@@ -24,9 +24,12 @@ class OfflineFleet:
             table.put_instances(node.node, msgspec.json.encode(stored_instances(node)))
             for instance in node.instances:
                 reported.update(holdings(instance.resources, _parts(node, instance)))
-                self._reported[instance.uuid].append(node.node)
+                nodes = self._reported[instance.uuid]
+                nodes.insert(len(nodes) if instance.uuid in entry.leaving else 0, node.node)
             for instance in entry.pending:
-                claim = Claim(node.node, instance, parts=_parts(node, instance))
+                claim = Claim(
+                    node.node, instance, parts=_parts(node, instance), adds=instance.uuid in entry.adding
+                )
                 table.put_claim(instance.uuid, claim)
                 pending.update(table.beyond_report(claim))
             state = NodeState(

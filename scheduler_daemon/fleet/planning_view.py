@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from scheduler_daemon.fleet.column_cache import Aspect, Column, ColumnCache
 from scheduler_daemon.fleet.group_members import GroupMembers
-from scheduler_daemon.fleet.table import FleetTable, add_amounts, decode_listings
+from scheduler_daemon.fleet.table import FleetTable, Record, add_amounts, decode_listings
 from scheduler_daemon.model.layout import SHARED, holdings, is_part
 from scheduler_daemon.model.ledger import INSTANCE_POOL, Claim, InstanceLocations
 from scheduler_daemon.model.request import RequestSpec
@@ -47,7 +47,7 @@ class PlanningView(FleetTable):
         listed = {**msgspec.to_builtins(claim.instance), "parts": claim.parts}
         packed = msgspec.json.encode([*_decode_items(self.records[row].instances), listed])
         self._count(row, "reported", holdings(claim.instance.resources, claim.parts), 1, instances=packed)
-        self._reported_on[uuid] = [*self.locations.reported.get(uuid, ()), claim.node]
+        self._reported_on[uuid] = [claim.node, *self.locations.reported.get(uuid, ())]
         self._update_groups(uuid, joins=claim)
 
     def assume_many(self, resources: Mapping[str, int], counts: Column) -> "PlanningView":
@@ -79,13 +79,13 @@ class PlanningView(FleetTable):
     def rows_reporting(self, uuid: str) -> list[int]:
         return [self.row_of[node] for node in self.locations.reported.get(uuid, ()) if node in self.row_of]
 
-    def hosts_of(self, uuid: str) -> set[str]:
-        """Return where an instance is claimed or reported. An up node's report outranks a down one's."""
+    def nodes_of(self, uuid: str) -> list[Record]:
+        """Return where an instance is claimed, then reported, latest first. Live nodes outrank dead ones."""
         listed = [self.records[row] for row in self.rows_reporting(uuid)]
-        records = [each for each in listed if each.up and not each.forced_down] or listed
+        records = [each for each in listed if each.is_alive] or listed
         if (claim := self.claims.get(uuid)) and claim.node in self.row_of:
-            records.append(self.records[self.row_of[claim.node]])
-        return {each.host for each in records}
+            return [self.records[self.row_of[claim.node]], *records]
+        return records
 
     def members(self, spec: RequestSpec, default_zone: str) -> GroupMembers:
         """Return where the members of a request's group are. Later changes of this view show there."""
@@ -93,7 +93,7 @@ class PlanningView(FleetTable):
         if (members := self._groups.get(key := spec.group_uuid)) is None:
             members = self._groups[key] = GroupMembers(self, spec.instance_group, default_zone)
             for uuid in {*spec.instance_group.members, *self.locations.members, *self._joiners(key)}:
-                members.update(uuid, self.hosts_of(uuid))
+                members.update(uuid, self.nodes_of(uuid))
         return members
 
     def _joiners(self, group: str | None) -> set[str]:
@@ -106,7 +106,7 @@ class PlanningView(FleetTable):
             self._joined.setdefault(joins.instance.group, set()).add(uuid)
         for key, members in self._groups.items():
             if uuid in members or (joins and joins.instance.group == key):
-                members.update(uuid, self.hosts_of(uuid))
+                members.update(uuid, self.nodes_of(uuid))
 
     def _claimed(self, node: str) -> Iterable[str]:
         return itertools.chain(self._base._claimed(node), super()._claimed(node))

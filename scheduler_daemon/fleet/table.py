@@ -62,6 +62,10 @@ class Record(Struct, frozen=True, gc=False):
     pending: Mapping[str, int] = NOTHING
     parts: Mapping[str, int] = NOTHING  # the use of its cells, devices and providers, by pool
 
+    @property
+    def is_alive(self) -> bool:
+        return self.up and not self.forced_down
+
     def used(self, pool: str) -> int:
         return self.reported.get(pool, 0) + self.pending.get(pool, 0)
 

@@ -31,9 +31,11 @@ _Format = Annotated[int, Meta(ge=1, le=FORMAT, description=f"{FORMAT}, the newes
 
 class _ListedInstance(Instance, frozen=True, gc=False):
     pending: bool = False
+    adds: bool = False
+    leaving: bool = False
 
     def plain(self) -> Instance:
-        return Instance(*msgspec.structs.astuple(self)[:-1])
+        return Instance(*msgspec.structs.astuple(self)[: len(Instance.__struct_fields__)])
 
 
 class _Host(Node, frozen=True, kw_only=True):
@@ -173,6 +175,8 @@ def _expand(host: _Host, place: Place) -> Iterator[NodeEntry]:
             host.disabled_reason,
             host.last_failed_build,
             frozenset(flag for flag in _FLAGS if getattr(host, flag) is False),
+            frozenset(each.uuid for each in host.instances if each.pending and each.adds),
+            frozenset(each.uuid for each in host.instances if each.leaving and not each.pending),
         )
 
 
@@ -225,7 +229,11 @@ def aggregate_data(aggregate: Aggregate) -> dict[str, Any]:
 def host_data(entry: NodeEntry) -> dict[str, Any]:
     data: dict[str, Any] = msgspec.to_builtins(entry.report, str_keys=True)
     pending = [{**msgspec.to_builtins(instance), "pending": True} for instance in entry.pending]
-    instances = [*data.pop("instances", []), *pending]
+    reported = data.pop("instances", [])
+    for mark, listed, marked in (("adds", pending, entry.adding), ("leaving", reported, entry.leaving)):
+        for instance in listed if marked else ():
+            instance.update({mark: True} if instance["uuid"] in marked else {})
+    instances = [*reported, *pending]
     marks = {
         name: value
         for name in ("disabled_reason", "last_failed_build", "agent", "down")

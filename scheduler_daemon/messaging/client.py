@@ -1,3 +1,6 @@
+import itertools
+import os
+import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Self
@@ -17,6 +20,7 @@ from scheduler_daemon.model.selection import Selection
 
 _PUBLISH_RETRIES = 3
 _GRACE_SECONDS = 5
+_SENDER, _sequence = secrets.token_hex(8), itertools.count(1)  # shared by all of a process's clients
 
 
 class SchedulerClient:
@@ -91,9 +95,12 @@ class SchedulerClient:
         self.close()
 
     def _send(self, send: Any, context: Context | None, method: str, args: dict[str, Any]) -> Any:
+        # The process's id tells it from a forked copy, which would count on from the same number.
+        sender = f"{_SENDER}-{os.getpid()}"
+        context = msgspec.structs.replace(context or Context(), sender=sender, sequence=next(_sequence))
         try:
             return transport.with_timeout(
-                self._timeout + _GRACE_SECONDS, lambda: send(context or Context(), method, **args)
+                self._timeout + _GRACE_SECONDS, lambda: send(context, method, **args)
             )
         except oslo_messaging.RemoteError as error:
             raise from_wire(error) from None

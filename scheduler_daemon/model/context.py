@@ -33,6 +33,9 @@ class Context(Struct, frozen=True, kw_only=True):
     remote_address: str | None = None
     quota_class: str | None = None
     timestamp: str | None = None
+    # A caller that numbers its calls, as SchedulerClient does, cannot have a later one undone by an earlier.
+    sender: str | None = None
+    sequence: int = 0
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
@@ -45,15 +48,24 @@ class Context(Struct, frozen=True, kw_only=True):
                 kept[name] = value
         if isinstance(roles := values.get("roles"), list):
             kept["roles"] = tuple(role for role in roles if isinstance(role, str))
+        if type(sequence := values.get("sequence")) is int and 0 < sequence < 10**14:  # exact in Lua
+            kept["sequence"] = sequence
         return cls(**kept)
 
     def to_dict(self) -> dict[str, Any]:
         aliases = {"user": self.user_id, "project": self.project_id, "roles": list(self.roles)}
-        return {**structs.asdict(self), **aliases, "auth_token": None, "service_catalog": []}
+        values = structs.asdict(self)
+        if not self.sender:
+            del values["sender"], values["sequence"]
+        return {**values, **aliases, "auth_token": None, "service_catalog": []}
 
     def redacted_copy(self) -> Self:
         """oslo.messaging calls this before it puts a context in a notification."""
-        return self
+        return structs.replace(self, sender=None)
 
 
-_KINDS = {f.name: bool if f.type is bool else str for f in structs.fields(Context) if f.name != "roles"}
+_KINDS = {
+    f.name: bool if f.type is bool else str
+    for f in structs.fields(Context)
+    if f.name not in ("roles", "sequence")
+}

@@ -65,7 +65,9 @@ class GroupGuard(Struct, frozen=True, kw_only=True, omit_defaults=True):
     uuid: str | None = None
     members: list[str] = []
     hosts: list[str] = []
+    dead_hosts: dict[str, bool] = {}  # among `hosts`
     most: int | None = None
+    evacuates: bool = False  # under affinity, an instance that exists need not join members on dead hosts
     most_in_domain: int | None = None
     domains: dict[str, list[str]] = {}  # of each host that the plan knew to hold a member, or chose
     policy: str | None = None  # a packed HardPolicy, which the store keeps
@@ -78,7 +80,7 @@ class Plan(Struct, frozen=True, omit_defaults=True):
 
 
 class InstanceLocations(Struct, frozen=True):
-    reported: Mapping[str, Sequence[str]] = {}  # instance to the nodes that list it
+    reported: Mapping[str, Sequence[str]] = {}  # by instance, the nodes that list it, the latest first
     members: Sequence[str] = ()  # claimed or reported under the group's UUID
     settled: Mapping[str, str] = {}  # this request's ended claims: the node that confirmed, or ""
     now: float = 0.0  # the store's clock

@@ -15,6 +15,8 @@ class NodeEntry(Struct, frozen=True):
     disabled_reason: str = ""
     last_failed_build: int = 0  # seconds since 1970; 0 if unknown
     stated_false: frozenset[str] = frozenset()  # the flags that a load turns off; it leaves the others alone
+    adding: frozenset[str] = frozenset()  # pending instances whose claims add to the node's report of them
+    leaving: frozenset[str] = frozenset()  # reported instances that another node has reported since
 
 
 class RetiredNode(Struct, frozen=True, kw_only=True):

@@ -45,7 +45,7 @@ class Request:
 
     def hosts_of(self, uuids: Iterable[str]) -> set[str]:
         """Return where the instances are claimed or reported, if the request mentions them."""
-        return {host for uuid in uuids for host in self._view.hosts_of(uuid)}
+        return {each.host for uuid in uuids for each in self._view.nodes_of(uuid)}
 
     def held_already(self, resource_class: str) -> dict[int, int]:
         """Return by row what this instance is reported to hold, which a resize need not find again."""
@@ -67,6 +67,11 @@ class Request:
 def view_of(request: Request) -> PlanningView:
     """Return the shared state behind a request, which plugins are not given."""
     return request._view
+
+
+def destinations_of(request: Request, uuids: Iterable[str]) -> set[str]:
+    """Return the hosts that the instances will be on, once those that are moving have arrived."""
+    return {nodes[0].host for uuid in uuids if (nodes := request._view.nodes_of(uuid))}
 
 
 def members_of(request: Request) -> GroupMembers:

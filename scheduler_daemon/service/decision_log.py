@@ -77,6 +77,8 @@ class DecisionLog:
 
     def note_claim(self, entry: Entry, node_uuid: str) -> None:
         outcome = f"refused by {', '.join(entry.rejections) or 'no such node'}" if entry.error else "held"
+        if isinstance(entry.error, errors.RequestSuperseded):
+            outcome = "ignored, since a later call has overtaken it"
         LOG.info("Claim of %s on %s: %s", entry.call.instances[0], node_uuid, printable(outcome))
         self._record(entry, "claim_refused" if entry.error else "claimed")
 

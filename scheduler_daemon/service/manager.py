@@ -12,6 +12,7 @@ from scheduler_daemon.model.errors import (
     InvalidRequest,
     NoValidHost,
     PluginError,
+    RequestSuperseded,
     SchedulerError,
     as_scheduler_error,
 )
@@ -61,13 +62,15 @@ class Manager:
             structs.replace(spec, instance_uuid=instance_uuid), [instance_uuid], return_alternates=False
         )
         entry = self._schedule(context, call, only_node=node_uuid)
-        if entry.error and not isinstance(entry.error, NoValidHost):
+        if entry.error and not isinstance(entry.error, NoValidHost | RequestSuperseded):
             raise entry.error
+        if entry.error:
+            claims.note_refused(self.store, claims.Claimant.of_direct_claim(call, context, node_uuid))
         self.log.note_claim(entry, node_uuid)
         return entry.error is None
 
-    def release(self, instance_uuids: list[str]) -> None:
-        count = claims.release(self.store, instance_uuids)
+    def release(self, context: Context, instance_uuids: list[str]) -> None:
+        count = claims.release(self.store, instance_uuids, context)
         LOG.info("Released %d claims of %s", count, first_few(instance_uuids))
 
     def change_aggregates(self, changed: list[Aggregate], cast_id: str | None, *, delete: bool) -> None:

@@ -69,7 +69,7 @@ class NovaCloud:
         primaries = zip(call.instances, decision.selections, strict=True)
         chosen = {uuid: each[0] for uuid, each in primaries if uuid in placed}
         try:
-            self._write(_owner_of(call, context), chosen, placed)
+            self._write(_owner_of(call, context), chosen, placed, claims.Claimant.of_select(call, context))
         except allocations.Refused as error:
             self._tally.add("claim_conflicts")
             if len(call.instances) > 1 and has_leader(self._store):
@@ -78,7 +78,11 @@ class NovaCloud:
             raise PlacementRefused(_named_in(str(error), chosen), str(error)[:500]) from None
 
     def _write(
-        self, owner: allocations.Owner, chosen: dict[str, Selection], placed: Mapping[str, PlannedClaim]
+        self,
+        owner: allocations.Owner,
+        chosen: dict[str, Selection],
+        placed: Mapping[str, PlannedClaim],
+        claimant: claims.Claimant,
     ) -> None:
         subjects, started = {f"node:{each.node}" for each in chosen.values()}, time.perf_counter()
         unconfirmed = take_writes(self._store, list(chosen))
@@ -94,7 +98,7 @@ class NovaCloud:
                 put_writes(self._store, unconfirmed)
             except StoreUnavailable as error:
                 raise SchedulerUnavailable(str(error)) from None  # another attempt might count them twice
-            claims.release(self._store, list(chosen))
+            claims.release(self._store, list(chosen), only_of=claimant)  # a later request may have its own
             request_refresh(self._store, subjects)
             raise
         finally:

@@ -7,6 +7,7 @@ from msgspec import structs
 from scheduler_daemon.engine.decision import DecisionInputs
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fit.demand import with_numbered
+from scheduler_daemon.fleet.fleet import Fleet, in_service
 from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.model.errors import RequestSuperseded
 from scheduler_daemon.model.ledger import Claim
@@ -27,7 +28,7 @@ def with_earlier_claims(
         node, claim = view.node_of_uuid.get(only_node, ""), view.claims.get(call.instances[0])
         if claim and claim.node == node and _is_usable(view, node) and _is_for(claim, policy, call.spec):
             return replace(inputs, renewing=call.instances)
-        return replace(inputs, only_node=node)
+        return replace(inputs, among=Fleet(view).is_node([node]))
     renewing, running = [], {}
     for uuid in call.instances if call.claims else ():
         if (
@@ -55,5 +56,4 @@ def _is_for(claim: Claim, policy: Policy, spec: RequestSpec) -> bool:
 
 
 def _is_usable(view: PlanningView, node: str) -> bool:
-    record = view.records[view.row_of[node]] if node in view.row_of else None
-    return bool(record and record.up and not (record.disabled or record.forced_down))
+    return node in view.row_of and bool(in_service(Fleet(view))[view.row_of[node]])

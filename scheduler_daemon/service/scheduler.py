@@ -38,7 +38,9 @@ class Scheduler:
         `only_node` is the UUID of the one node that a direct claim may use.
         """
         claimant = (
-            Claimant.of_direct_claim(call, only_node) if only_node else Claimant.of_select(call, context)
+            Claimant.of_direct_claim(call, context, only_node)
+            if only_node
+            else Claimant.of_select(call, context)
         )
         attempts = Attempts(policy.settings.scheduler.request_deadline, self._mode.breaker)
         for attempt in attempts:

@@ -36,6 +36,7 @@ class Batch(Struct, omit_defaults=True):
     aggregates_follow: bool = False  # in the next batch, so readers must not stop at this one
     retire: list[RetiredNode] = []
     retired_earlier: list[RetiredNode] = []
+    forget: list[tuple[str, str]] = []  # each a node and an instance
     nodes: list[dict[str, Any]] = []
     flags: dict[str, dict[str, bool | str]] = {}
     claims: list[PendingClaim] = []

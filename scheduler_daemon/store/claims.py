@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.errors import RequestSuperseded
 from scheduler_daemon.model.fields import canonical_json
 from scheduler_daemon.model.ledger import Plan, Refusal
 from scheduler_daemon.model.request import SelectCall
@@ -32,26 +33,42 @@ def digest_of(*values: object) -> str:
     return hashlib.blake2b(canonical_json(values), digest_size=12).hexdigest()
 
 
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A claim remembers which call made it, so that a late one cannot undo it."""
+
+    id: str  # a digest of the request id
+    sender: str = ""
+    sequence: int = 0
+
+    @classmethod
+    def of(cls, context: Context) -> Self:
+        sender = digest_of(context.sender) if context.sender and context.sequence else ""
+        return cls(digest_of(context.request_id), sender, context.sequence if sender else 0)
+
+
 @dataclass(frozen=True)
 class Claimant:
     """The store knows a request by these digests when it comes again."""
 
     digest: str  # of the arguments
-    request: str | None  # of those and the request id; None for `claim`, which has no such memory
+    request: str  # of those and the request id
+    origin: Origin
+    is_direct: bool
 
     @classmethod
     def of_select(cls, call: SelectCall, context: Context) -> Self:
         digest = digest_of(call.spec, call.instance_uuids)
-        return cls(digest, digest_of(digest, context.request_id))
+        return cls(digest, digest_of(digest, context.request_id), Origin.of(context), is_direct=False)
 
     @classmethod
-    def of_direct_claim(cls, call: SelectCall, node_uuid: str) -> Self:
-        return cls(digest_of(call.spec, call.instance_uuids, node_uuid), None)
+    def of_direct_claim(cls, call: SelectCall, context: Context, node_uuid: str) -> Self:
+        digest = digest_of(call.spec, call.instance_uuids, node_uuid)
+        return cls(digest, digest_of(digest, context.request_id), Origin.of(context), is_direct=True)
 
 
 def claim(store: Store, plan: Plan, claimant: Claimant, then: Command | None = None) -> None:
     """Claim the whole plan, or raise ClaimRefused. `then` is sent in the same round trip."""
-    properties, shared = "", {}
+    properties, shared = "", dict[str, object]()
     if len(plan.placements) > 1:
         properties = msgspec.json.encode(plan.placements[0].instance.image_properties).decode()
     if len(properties) > _SHARED_IMAGE_BYTES:
@@ -60,16 +77,35 @@ def claim(store: Store, plan: Plan, claimant: Claimant, then: Command | None = N
         ]
         plan = replace(plan, placements=bare)
         shared = {"image": digest_of(properties), "image_properties": properties}
-    digest, request = claimant.digest, claimant.request
-    reply = store.run(
-        "claim", _ClaimReply, then, plan=plan, digest=digest, request=request, direct=not request, **shared
-    )
+    caller = {"digest": claimant.digest, "request": claimant.request, "origin": claimant.origin}
+    reply = store.run("claim", _ClaimReply, then, plan=plan, direct=claimant.is_direct, **caller, **shared)
+    if reply.refusal == "late":
+        raise RequestSuperseded(
+            "This request arrived after a later one for its instance; nothing was claimed"
+        )
     if reply.refusal:
         kind = AggregatesChanged if reply.refusal == "aggregates changed" else ClaimRefused
         raise kind(reply.refusal, reply.node and repr(reply.node))
 
 
-def release(store: Store, instance_uuids: list[str]) -> int:
-    """Drop these instances' claims, and return how many there were."""
-    starts = range(0, len(instance_uuids), _RELEASE_BATCH)
-    return sum(store.run("release", int, instances=instance_uuids[at : at + _RELEASE_BATCH]) for at in starts)
+def note_refused(store: Store, claimant: Claimant) -> None:
+    """Remember that a direct claim has had its answer, so that a copy cannot replace the next claim."""
+    store.run("release", int, instances=[], request=claimant.request)
+
+
+def release(
+    store: Store,
+    instance_uuids: list[str],
+    context: Context | None = None,
+    *,
+    only_of: Claimant | None = None,
+) -> int:
+    """Drop these instances' claims, and count them. With its `context`, a late call spares later ones."""
+    count, digest = 0, only_of and only_of.digest
+    for start in range(0, len(instance_uuids), _RELEASE_BATCH):
+        uuids = instance_uuids[start : start + _RELEASE_BATCH]
+        caller = (
+            {"origin": Origin.of(context), "request": digest_of(uuids, context.request_id)} if context else {}
+        )
+        count += store.run("release", int, instances=uuids, digest=digest, **caller)
+    return count

@@ -26,6 +26,7 @@ FORMAT = 1  # as in common.lua
 # What stands between ledger.lua and each script that needs more.
 _INCLUDES = {
     "aggregates": ["aggregate_writes"],
+    **{script: ["late_calls"] for script in ("claim", "release")},
     **{script: ["nodes"] for script in ("register", "report", "heartbeat", "repair", "sync")},
     **{script: ["nodes", "aggregate_writes", "changes"] for script in ("commit_change", "continue_change")},
 }

@@ -47,6 +47,16 @@ def retire(store: Store, host_of: Mapping[str, str], emptied_hosts: Collection[s
     return make_change(store, fill)
 
 
+def forget(store: Store, places: Collection[tuple[str, str]]) -> None:
+    """Take each instance off a node, with any claim there, unless the node has a live agent."""
+
+    def fill(change: Change, _: object) -> None:
+        for place in places:
+            change.batch_for(_RETIREMENT_WEIGHT).forget.append(place)
+
+    make_change(store, fill)
+
+
 def retired_nodes(states: Mapping[str, bytes]) -> list[RetiredNode]:
     decoded = ((node, decode_state(packed)) for node, packed in sorted(states.items()))
     return [

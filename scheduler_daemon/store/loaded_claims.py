@@ -40,7 +40,7 @@ class LoadedClaims:
             (each.uuid, entry.report.node) for entry in file.nodes for each in entry.report.instances
         }
 
-    def add(self, node: str, instance: Instance) -> PendingClaim | str | None:
+    def add(self, node: str, instance: Instance, *, adds: bool) -> PendingClaim | str | None:
         """Return the claim to write, or why it is left out, or None if the store holds its room already."""
         table, uuid = self._view, instance.uuid
         row = table.row_of[node]
@@ -51,7 +51,7 @@ class LoadedClaims:
             if (uuid, runs_on) not in self._in_file:
                 return None if runs_on == node else f"it runs on {runs_on}"
         try:
-            claim = Claim(node, instance, parts=table.layouts[row].parts_of(instance))
+            claim = Claim(node, instance, parts=table.layouts[row].parts_of(instance), adds=adds)
         except ValueError as error:
             return str(error)
         extra = {

@@ -160,7 +160,7 @@ class _Load:
             batch.flags[node] = flags
         for instance in entry.pending:
             assert claims
-            if isinstance(outcome := claims.add(node, instance), str):
+            if isinstance(outcome := claims.add(node, instance, adds=instance.uuid in entry.adding), str):
                 result.left_out.append(f"The claim of {instance.uuid} on {node} is left out: {outcome}")
             elif outcome:
                 batch.claims.append(outcome)

@@ -11,7 +11,7 @@ from scheduler_daemon.model.ledger import InstanceLocations
 from scheduler_daemon.store.changes import finish_change
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import TABLES, FeedReader, Overdue
-from scheduler_daemon.store.mirror import StoreMirror, decode_aggregate
+from scheduler_daemon.store.mirror import StoreMirror, decode_aggregate, decode_claim
 
 _WITHOUT_INSTANCES = [table for table in TABLES if table != "instances"]
 
@@ -78,6 +78,12 @@ def seconds_left(store: Store) -> dict[str, float]:
         seconds, microseconds = store.redis.time()
         leases = store.redis.zscan_iter(store.key("leases"), count=1000)
         return {uuid.decode(): round(ends / 1000 - seconds - microseconds / 1e6, 1) for uuid, ends in leases}
+
+
+def nodes_holding(store: Store, instance_uuid: str) -> list[str]:
+    """Return the nodes that report an instance or hold its claim."""
+    claim = store.get("claims", instance_uuid)
+    return sorted({*reporting_nodes(store, instance_uuid), *([decode_claim(claim).node] if claim else [])})
 
 
 def reporting_nodes(store: Store, instance_uuid: str) -> list[str]:

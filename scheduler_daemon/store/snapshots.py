@@ -1,5 +1,5 @@
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import msgspec
 
@@ -42,11 +42,12 @@ def read_snapshot(store: Store) -> FleetSnapshot:
 
 
 def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]], overdue: Overdue) -> FleetSnapshot:
-    pending = defaultdict(list)
+    pending, adding = defaultdict(list), defaultdict(set)
     images = {key: msgspec.json.decode(packed) for key, packed in tables["images"].items()}
     for uuid in sorted(tables["claims"].keys() - overdue.claims):
         claim = with_image(decode_claim(tables["claims"][uuid]), images)
         pending[claim.node].append(claim.instance)
+        adding[claim.node].update([uuid] * claim.adds)
     nodes = []
     for name in sorted(tables["nodes"].keys() & tables["states"].keys()):
         state = decode_state(tables["states"][name])
@@ -67,6 +68,7 @@ def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]], overdue: Over
                 down,
                 state.reason,
                 state.failed_at,
+                adding=frozenset(adding.get(name, ())),
             )
         )
     aggregates = sorted(
@@ -75,7 +77,23 @@ def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]], overdue: Over
     retired = retired_nodes(
         {name: tables["states"][name] for name in tables["states"].keys() - tables["nodes"]}
     )
-    return FleetSnapshot(nodes, aggregates, read_policies(store), retired, is_dump=True)
+    return FleetSnapshot(_with_moves(store, nodes), aggregates, read_policies(store), retired, is_dump=True)
+
+
+def _with_moves(store: Store, entries: list[NodeEntry]) -> list[NodeEntry]:
+    """Mark the earlier reports of the instances that several nodes list."""
+    counts = Counter(each.uuid for entry in entries for each in entry.report.instances)
+    found = store.get_many("where", [uuid for uuid, count in counts.items() if count > 1])
+    leaving = defaultdict(set)
+    for uuid, nodes in found.items():
+        for node in msgspec.json.decode(nodes)[1:]:
+            leaving[node].add(uuid)
+    return [
+        msgspec.structs.replace(each, leaving=frozenset(leaving[node]))
+        if (node := each.report.node) in leaving
+        else each
+        for each in entries
+    ]
 
 
 def read_policies(store: Store) -> list[HardPolicy]:

@@ -166,9 +166,14 @@ def test_a_view_and_its_forks_leave_what_is_under_them_as_it_was():
         return Fleet(table).pool("VCPU").used.tolist()
 
     (view := offline.view()).assume(Claim("h2", instance("a", 2)))
-    assert (used(view), view.hosts_of(uid("a"))) == ([2, 2], {"h1", "h2"})
+    assert (used(view), {each.host for each in view.nodes_of(uid("a"))}) == ([2, 2], {"h1", "h2"})
     (fork := view.fork()).evict(uid("a"))
-    assert (used(fork), fork.hosts_of(uid("a")), fork.instances(0), fork.instances(1)) == (
+    assert (
+        used(fork),
+        {each.host for each in fork.nodes_of(uid("a"))},
+        fork.instances(0),
+        fork.instances(1),
+    ) == (
         [0, 0],
         set(),
         {},

@@ -65,10 +65,13 @@ class Ledger:
     def place(self, spec, *names, **options):
         return [primary for primary, *_ in self.choices(spec, *names, **options)]
 
-    def claim(self, spec, name, node):
+    def claim(self, spec, name, node, context=None):
         node_uuid = next(entry.report.uuid for entry in self.dump().nodes if entry.report.node == node)
         call = api.SelectCall(spec, [uid(name)], return_alternates=False)
-        return self.worker.place(api.Context(), call, node_uuid).failure is None
+        try:
+            return self.worker.place(context or api.Context(), call, node_uuid).failure is None
+        except api.RequestSuperseded:
+            return False
 
     def plan(self, spec, *names):
         """A function that tries later to claim what a worker would choose now."""
@@ -80,8 +83,8 @@ class Ledger:
         assert plan
         return lambda: claims.claim(self.store, plan, claims.Claimant.of_select(call, context))
 
-    def release(self, *names):
-        return claims.release(self.store, [uid(name) for name in names])
+    def release(self, *names, context=None):
+        return claims.release(self.store, [uid(name) for name in names], context)
 
     def end_lease(self, name):
         self.store.redis.zadd(self.store.key("leases"), {uid(name): 0}, xx=True)

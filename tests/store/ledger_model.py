@@ -1,6 +1,5 @@
 """The ledger's rules in plain Python. It shares no code with the product, and never chooses a node."""
 
-from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -14,6 +13,7 @@ class Size(NamedTuple):
 class Group(NamedTuple):
     name: str
     most: int | None  # on one host; None means affinity
+    in_rack: int | None = None  # the most in one
 
 
 class Holding(NamedTuple):
@@ -28,6 +28,7 @@ class Request:
     ignored_host: str | None = None
     listed: tuple[str, ...] = ()  # members that the request names
     group_hosts: tuple[str, ...] = ()
+    tenant: str | None = None
     request_id: str | None = None
 
     @property
@@ -49,6 +50,8 @@ class LedgerModel:
         self.reported = {node: {} for node in hosts}
         self.claims = {}
         self.down = set()
+        self.racks, self.owners = {}, {}  # by host
+        self._arrivals = []  # each an instance and a node that reports it, the latest first
         self._confirmed = {}  # by request and instance: True, or False when the claim was replaced
 
     def used(self, node, without=None):
@@ -62,6 +65,7 @@ class LedgerModel:
         return (
             node not in self.down
             and self.hosts[node] != request.ignored_host
+            and self.owners.get(self.hosts[node], request.tenant) == request.tenant
             and self._has_room(name, node, request.holding.size)
             and self._keeps_policy(request, name, self.hosts[node])
         )
@@ -96,7 +100,7 @@ class LedgerModel:
     def may_run_out(self, request):
         """Whether placing the instances one after another can leave one of them with no node."""
         names = [name for name in request.instances if self.keeps(request, name) is None]
-        return self._without_replaced_claims(request)._has_dead_end(request, names, list(self.hosts))
+        return self._without_replaced_claims(request)._has_dead_end(request, names)
 
     def claim(self, request, node):
         (name,) = request.instances
@@ -115,9 +119,17 @@ class LedgerModel:
         """A release, or the end of a lease."""
         return self.claims.pop(name, None) is not None
 
+    def forget(self, name, node):
+        self.reported[node].pop(name, None)
+        self._arrivals = [each for each in self._arrivals if each != (name, node)]
+        if name in self.claims and self.claims[name].node == node:
+            self.drop(name)
+
     def report(self, node, instances):
         before, self.reported[node] = self.reported[node], dict(instances)
         self.down.discard(node)
+        kept = [(name, on) for name, on in self._arrivals if name in self.reported[on]]
+        self._arrivals = [(name, node) for name in instances if name not in before] + kept
         for name, holding in instances.items():
             claim = self.claims.get(name)
             if claim and claim.node == node and (name not in before or holding.size == claim.holding.size):
@@ -134,15 +146,14 @@ class LedgerModel:
                 trial._end(name, confirmed=False, but=request)
         return trial
 
-    def _has_dead_end(self, request, names, nodes):
-        """A node that cannot take one instance drops out for the rest."""
+    def _has_dead_end(self, request, names):
         if not names:
             return False
         name, *rest = names
-        nodes = [node for node in nodes if self.allows(request, name, node)]
+        nodes = [node for node in self.hosts if self.allows(request, name, node)]
         for node in nodes:
             self.claims[name] = Claim(node, request.holding, None)
-            if self._has_dead_end(request, rest, nodes):
+            if self._has_dead_end(request, rest):
                 return True
             del self.claims[name]
         return not nodes
@@ -163,21 +174,39 @@ class LedgerModel:
         return all(asks <= has or others + asks <= limit for others, has, asks, limit in pools)
 
     def _keeps_policy(self, request, name, host):
-        group = request.holding.group
-        if not group or host in self._hosts_of(name):  # staying makes a broken group no worse
+        if not (group := request.holding.group):
             return True
-        members = set(request.listed)
-        members.update(each for each, claim in self.claims.items() if claim.holding.group == group)
+        others = set(request.listed)
+        others.update(each for each, claim in self.claims.items() if claim.holding.group == group)
         for listed in self.reported.values():
-            members.update(each for each, holding in listed.items() if holding.group == group)
-        counts = Counter(each for member in members - {name} for each in self._hosts_of(member))
-        if group.most:
-            return counts[host] < group.most
-        allowed = {*counts, *request.group_hosts}
-        return not allowed or host in allowed
+            others.update(each for each, holding in listed.items() if holding.group == group)
+        others.discard(name)
+        if not group.most:
+            return self._joins_the_others(request, name, host, others)
+        # Staying makes a broken group no worse.
+        own, rack = self._hosts_of(name), self.racks.get(host)
+        if host not in own and sum(host in self._hosts_of(each) for each in others) >= group.most:
+            return False
+        if not group.in_rack or rack in map(self.racks.get, own):
+            return True
+        return sum(rack in map(self.racks.get, self._hosts_of(each)) for each in others) < group.in_rack
+
+    def _joins_the_others(self, request, name, host, others):
+        """Each member is bound for the last place that it was given. One that exists may leave the dead."""
+        ignored = self.down if self.runs_on(name) else set()
+        bound_for = ([node for node in self._nodes_of(each) if node not in ignored][:1] for each in others)
+        allowed = {self.hosts[node] for nodes in bound_for for node in nodes}
+        listed = set(request.listed) - {name}
+        if not (listed and all(map(self._nodes_of, listed))):
+            known = {each for member in others for each in self._hosts_of(member)}
+            living = {self.hosts[node] for node in self.hosts.keys() - ignored}
+            allowed |= (set(request.group_hosts) - known) & living
+        return not allowed or host in allowed or [host] == self._hosts_of(name)[:1]
+
+    def _nodes_of(self, name):
+        nodes = [node for each, node in self._arrivals if each == name]
+        nodes = [node for node in nodes if node not in self.down] or nodes
+        return [self.claims[name].node, *nodes] if name in self.claims else nodes
 
     def _hosts_of(self, name):
-        nodes = (self.runs_on(name) - self.down) or self.runs_on(name)
-        if name in self.claims:
-            nodes.add(self.claims[name].node)
-        return {self.hosts[node] for node in nodes}
+        return [self.hosts[node] for node in self._nodes_of(name)]

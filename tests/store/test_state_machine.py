@@ -1,9 +1,11 @@
 """Random histories against the real scripts on real Redis, each step compared with `ledger_model`."""
 
+from copy import deepcopy
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -14,21 +16,29 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from msgspec import structs
 
 from scheduler_daemon import api
 from scheduler_daemon.engine.decision import DecisionInputs, decide
 from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.model.ledger import Plan
 from scheduler_daemon.store import claims
+from scheduler_daemon.store import hosts as stored_hosts
 from scheduler_daemon.store.feed import FeedReader, Lookup
 from scheduler_daemon.store.mirror import StoreMirror
 from tests.builders import GB, group, instance, node, spec, uid
 from tests.store.ledger import Ledger
 from tests.store.ledger_model import Group, Holding, LedgerModel, Request, Size
 
-HOSTS = {"n1": "h1", "n2": "h1", "n3": "h2", "n4": "h3"}
+HOSTS = {"n1": "h1", "n2": "h1", "n3": "h2", "n4": "h3", "n5": "h4"}
 CAPACITY = Size(4, 4)
-GROUPS = {"a": Group("apart", 1), "p": Group("pairs", 2), "t": Group("together", None), "x": None}
+GROUPS = {
+    "a": Group("apart", 1),
+    "p": Group("pairs", 2),
+    "r": Group("racked", 1, 1),
+    "t": Group("together", None),
+    "x": None,
+}
 NAMES = [f"{kind}{number}" for kind in GROUPS for number in range(3)]  # the letter is the instance's group
 
 nodes = st.sampled_from(list(HOSTS))
@@ -36,6 +46,10 @@ hosts = st.sampled_from(sorted(set(HOSTS.values())))
 names = st.sampled_from(NAMES)
 sizes = st.sampled_from([Size(1, 1), Size(2, 1), Size(1, 3), Size(3, 2), Size(4, 4)])
 request_ids = st.sampled_from(["first", "second"])
+tenants = st.sampled_from(["red", "blue"])
+racks = st.fixed_dictionaries(
+    {host: st.sampled_from(["r1", "r2", "r3"]) for host in sorted({*HOSTS.values()})}
+)
 
 
 @st.composite
@@ -48,6 +62,7 @@ def requests(draw, most=3, kinds=tuple(GROUPS)):
         ignored_host=draw(st.none() | hosts),
         listed=draw(st.sampled_from([(), (), ("x0",)])) if GROUPS[kind] else (),
         group_hosts=draw(st.sampled_from([(), (), ("h2",)])) if kind == "t" else (),
+        tenant=draw(tenants),
         request_id=draw(request_ids),
     )
 
@@ -61,24 +76,38 @@ def spec_of(request):
         policy.most,
         request.group_hosts,
     )
+    if policy and policy.in_rack:
+        server_group = structs.replace(server_group, rules=api.GroupRules(spread_by="rack"))
     ignored = [request.ignored_host] if request.ignored_host else []
-    return spec(size.vcpus, size.ram_gb * GB, instance_group=server_group, ignore_hosts=ignored)
+    return spec(
+        size.vcpus,
+        size.ram_gb * GB,
+        instance_group=server_group,
+        ignore_hosts=ignored,
+        project_id=request.tenant,
+    )
 
 
 class Planned(NamedTuple):
     request: Request
     plan: Plan
     claimant: claims.Claimant
+    down: frozenset
 
 
 class LedgerMachine(RuleBasedStateMachine):
     def __init__(self, url):
         super().__init__()
-        self.ledger = Ledger(url, DEFAULT={"service_down_time": 3600}, scheduler={"request_deadline": 1})
+        self.ledger = Ledger(
+            url,
+            DEFAULT={"service_down_time": 3600},
+            scheduler={"request_deadline": 10},
+            store={"save_changes": False},
+        )
         self.workers = [self.ledger.worker, self.ledger.new_worker()]
         self.planner = FeedReader(self.ledger.store, StoreMirror)
         self.model = LedgerModel(HOSTS, CAPACITY)
-        self.asked, self.plans = [], []
+        self.asked, self.plans, self.runs, self.forgotten = [], [], {}, set()
 
     def teardown(self):
         redis = self.ledger.store.redis
@@ -87,20 +116,36 @@ class LedgerMachine(RuleBasedStateMachine):
         self.ledger.agent.close()
         self.ledger.store.close()
 
-    @initialize(running=st.dictionaries(names, st.tuples(nodes, sizes), max_size=3))
-    def start(self, running):
+    @initialize(running=st.dictionaries(names, st.tuples(nodes, sizes), max_size=5), racks=racks)
+    def start(self, running, racks):
+        self.load(racks, {})
         for each in HOSTS:
             listed = {
                 name: Holding(size, GROUPS[name[0]]) for name, (on, size) in running.items() if on == each
             }
             self._report(each, listed)
 
+    @rule(racks=racks, owners=st.dictionaries(hosts, tenants, max_size=1))
+    def load(self, racks, owners):
+        """Every plan that was made before is then refused."""
+        facts = {host: {"rack": rack} for host, rack in racks.items()}
+        for host, tenant in owners.items():
+            facts[host]["filter_tenant_id"] = tenant
+        self.ledger.load(
+            aggregates=[api.Aggregate(name=host, hosts=[host], metadata=facts[host]) for host in facts]
+        )
+        if (racks, owners) != (self.model.racks, self.model.owners):
+            while self.plans:
+                with pytest.raises(claims.AggregatesChanged):
+                    claims.claim(self.ledger.store, *self.plans.pop()[1:3])
+        self.model.racks, self.model.owners = racks, owners
+
     @rule(request=requests(), worker=st.integers(0, 1))
     def select(self, request, worker):
         self.asked.append(request)
         superseded = any(self.model.keeps(request, name) == set() for name in request.instances)
         try:
-            chosen = self.ledger.place(
+            choices = self.ledger.choices(
                 spec_of(request),
                 *request.instances,
                 request_id=request.request_id,
@@ -112,8 +157,11 @@ class LedgerMachine(RuleBasedStateMachine):
             assert not superseded
             assert self.model.may_run_out(request), "there was room"
         else:
-            self.model = self.model.after(request, chosen)
-            assert self.model, f"the rules forbid {chosen}"
+            self.model = self.model.after(request, [primary for primary, *_ in choices])
+            assert self.model, f"the rules forbid {choices}"
+            for name, (_, *alternates) in zip(request.instances, choices, strict=True):
+                for each in alternates:
+                    assert deepcopy(self.model).claim(replace(request, instances=(name,)), each), choices
 
     @precondition(lambda self: self.asked)
     @rule(data=st.data(), request_id=st.none() | request_ids, worker=st.integers(0, 1))
@@ -150,7 +198,9 @@ class LedgerMachine(RuleBasedStateMachine):
         given = DecisionInputs(context, np.random.default_rng(0))
         if plan := decide(self.ledger.policy, PlanningView(self.planner.copy, found), call, given).plan:
             self.asked.append(request)
-            self.plans.append(Planned(request, plan, claims.Claimant.of_select(call, context)))
+            self.plans.append(
+                Planned(request, plan, claims.Claimant.of_select(call, context), frozenset(self.model.down))
+            )
 
     @precondition(lambda self: self.plans)
     @rule(data=st.data())
@@ -166,7 +216,7 @@ class LedgerMachine(RuleBasedStateMachine):
         for planned in self.plans[first:]:
             self._commit(planned)
 
-    @rule(request=requests(most=1, kinds="apt"), number=st.integers(0, 2), on=nodes, dies=st.booleans())
+    @rule(request=requests(most=1, kinds="aprt"), number=st.integers(0, 2), on=nodes, dies=st.booleans())
     def overtake_a_plan_with_a_member(self, request, number, on, dies):
         first = len(self.plans)
         self.plan(request)
@@ -227,10 +277,33 @@ class LedgerMachine(RuleBasedStateMachine):
         self.model.down.add(on)
 
     @precondition(lambda self: self.model.down)
+    @rule(data=st.data(), together=st.booleans())
+    def evacuate(self, data, together):
+        on = data.draw(st.sampled_from(sorted(self.model.down)))
+        for kind, policy in GROUPS.items():
+            guests = [name for name in sorted(self.model.reported[on]) if name[0] == kind]
+            for batch in [guests] if together and guests else [[name] for name in guests]:
+                self.select(Request(tuple(batch), Holding(Size(1, 1), policy), request_id="rescue"), 0)
+
+    @precondition(lambda self: any(on in self.model.down for on, _ in self._running()))
+    @rule(data=st.data())
+    def forget(self, data):
+        on, name = data.draw(
+            st.sampled_from([each for each in self._running() if each[0] in self.model.down])
+        )
+        stored_hosts.forget(self.ledger.store, [(on, uid(name))])
+        self.model.forget(name, on)
+        self.forgotten.add(on)
+
+    @precondition(lambda self: self.model.down)
     @rule()
     def heartbeat(self):
+        """A host whose instance was forgotten reports it again."""
         self.ledger.agent.heartbeat()
         self.model.down.clear()
+        for on in sorted(self.forgotten, key=list(HOSTS).index):
+            self.model.report(on, self.runs[on])
+        self.forgotten.clear()
 
     @invariant()
     def a_worker_sees_what_the_model_holds(self):
@@ -250,13 +323,16 @@ class LedgerMachine(RuleBasedStateMachine):
         assert {uuid.decode() for uuid in leased} == {uid(name) for name in self.model.claims}
 
     def _commit(self, planned):
-        request, plan, claimant = planned
+        request, plan, claimant, down = planned
+        if request.group_hosts and down != self.model.down:
+            return  # the plan itself says which of those hosts are dead
         is_repeat = any(self.model.keeps(request, name) is not None for name in request.instances)
         after = None if is_repeat else self.model.after(request, [each.node for each in plan.placements])
         try:
             claims.claim(self.ledger.store, plan, claimant)
         except claims.ClaimRefused:
-            assert not after, "the plan still held"
+            # It may not know the rack of a member that has come since.
+            assert not after or request.holding.group == GROUPS["r"], "the plan still held"
         else:
             assert after, "the plan no longer held"
             self.model = after
@@ -270,6 +346,8 @@ class LedgerMachine(RuleBasedStateMachine):
             node(HOSTS[name], *instances, node=name, vcpus=CAPACITY.vcpus, ram=CAPACITY.ram_gb * GB)
         )
         self.model.report(name, listed)
+        self.runs[name] = dict(listed)
+        self.forgotten.discard(name)
 
     def _running(self):
         return sorted((on, name) for on, listed in self.model.reported.items() for name in listed)

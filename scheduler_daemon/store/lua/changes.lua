@@ -39,6 +39,21 @@ local function load_claim(claim, limits)
   lease({uuid})
 end
 
+-- If the node's agent comes back, it sends its report again, which has the last word.
+local function forget_instance(node, uuid)
+  if not state_of(node) or has_live_agent(node) then return end
+  if (get_json('claims', uuid) or NONE).node == node then drop_claim(uuid) end
+  local before, kept = listed_on(node), {}
+  if not before[uuid] then return end
+  for _, instance in ipairs(cjson.decode(redis.call('HGET', key('instances'), node))) do
+    if instance.uuid ~= uuid then kept[#kept + 1] = instance end
+  end
+  local packed, agent = #kept > 0 and cjson.encode(kept) or '[]', get_json('agents', node)
+  put('instances', node, packed)
+  replace_instances(node, before, by_uuid(packed))
+  if agent then note_message({node = node, number = agent.number, counter = agent.counter}, nil) end
+end
+
 local function apply_batch(batch)
   write_aggregates(batch.aggregates or NONE)
   if batch.aggregates_follow then set_meta('changing', 1) else redis.call('HDEL', key('meta'), 'changing') end
@@ -54,6 +69,7 @@ local function apply_batch(batch)
       keep_disabled(retired.node, retired.host, retired.reason)
     end
   end
+  for _, pair in ipairs(batch.forget or NONE) do forget_instance(pair[1], pair[2]) end
   for _, entry in ipairs(batch.nodes or NONE) do load_node(entry) end
   for node, flags in pairs(batch.flags or NONE) do set_flags(node, flags) end
   for _, pending in ipairs(batch.claims or NONE) do load_claim(pending.claim, pending.limits or NONE) end

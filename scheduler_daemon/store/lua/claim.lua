@@ -13,24 +13,39 @@ if (redis.call('HGET', key('versions'), 'aggregates') or '') ~= plan.aggregates_
 end
 
 local settled = {}
-for _, uuid in ipairs(call.request and redis.call('HKEYS', key_for('settled', call.request)) or NONE) do
+for _, uuid in ipairs(redis.call('HKEYS', key_for('settled', call.request))) do
   settled[uuid] = true
+end
+
+-- Only a claim that is held already needs this: a new one has the node's shape, which covers its traits.
+local function is_in_service(node)
+  local facts = is_usable(node) and redis.call('HGET', key('nodes'), node)
+  for _, trait in ipairs(facts and cjson.decode(facts).traits or NONE) do
+    if trait == 'COMPUTE_STATUS_DISABLED' then return false end
+  end
+  return facts
+end
+
+local function is_late(uuid, node, old)
+  return (old and (was_sent_before(old) or (call.direct and was_answered())))
+    or (settled[uuid] and not report_of(uuid, node)) -- its claim has been replaced, or the instance has left
 end
 
 local uuids, held, new_placements = {}, {}, {}
 for index, placement in ipairs(plan.placements) do
-  local uuid = placement.instance.uuid
+  local uuid, node = placement.instance.uuid, placement.node
   local old = get_json('claims', uuid)
-  local is_repeat = old and old.digest == call.digest and is_usable(old.node)
-  if not is_repeat and settled[uuid] then
-    return {'settled', placement.node}
-  end
+  local is_repeat = old and old.digest == call.digest and is_in_service(old.node)
   if placement.renews then
-    if not (old and old.node == placement.node and (is_repeat or call.direct) and is_usable(old.node)) then
-      return {'claim ended', placement.node}
+    if not (old and old.node == node and (is_repeat or call.direct) and is_in_service(node)) then
+      return {'claim ended', node}
     end
   elseif is_repeat and not call.direct then
     return {'repeated', old.node} -- another worker has just served the same request
+  elseif settled[uuid] and not call.direct then
+    return {'settled', node}
+  elseif not is_repeat and is_late(uuid, node, old) then
+    return {'late', node}
   else
     new_placements[#new_placements + 1] = placement
   end
@@ -53,71 +68,98 @@ for _, placement in ipairs(new_placements) do
   if held[uuid] then try_claim(held[uuid], -1, beyond_report(held[uuid])) end
 end
 
--- The hosts that an instance is on. A report from an up node outranks one from a down node.
-local function hosts_of(uuid)
-  local on_up, on_down = {}, {}
+-- Where an instance is claimed, then reported, the latest first. Live nodes outrank dead ones.
+local function places_of(uuid)
+  local function place_on(node)
+    return {host = state_of(node).host, alive = is_alive(node) and not state_of(node).forced_down}
+  end
+  local live, dead = {}, {}
   for _, node in ipairs(nodes_listing(uuid)) do
-    local state = state_of(node)
-    if state then
-      local hosts = is_alive(node) and not state.forced_down and on_up or on_down
-      hosts[state.host] = true
-    end
+    local place = state_of(node) and place_on(node)
+    if place then table.insert(place.alive and live or dead, place) end
   end
-  local hosts = next(on_up) and on_up or on_down
+  local places = #live > 0 and live or dead
   local claim = not replaced[uuid] and get_json('claims', uuid)
-  if claim and state_of(claim.node) then
-    hosts[state_of(claim.node).host] = true
-  end
-  return hosts
+  if claim and state_of(claim.node) then table.insert(places, 1, place_on(claim.node)) end
+  return places
 end
 
-local group, listed_hosts = plan.group, {}
-local members_on, member_count, occupied = {}, {}, 0
+local group, places = plan.group, {}
+local members_on, member_count = {}, {}
 local members_in, domain_count, has_unknown_domain = {}, {}, false
+local destinations, live_destinations = {}, {} -- by host, how many members are there to stay
 
 local function add_once(sets, counts, name, uuid)
   sets[name] = sets[name] or {}
-  if sets[name][uuid] then return false end
-  sets[name][uuid], counts[name] = true, (counts[name] or 0) + 1
-  return true
+  if not sets[name][uuid] then sets[name][uuid], counts[name] = true, (counts[name] or 0) + 1 end
 end
 
-local function add_member(uuid, host)
-  if add_once(members_on, member_count, host, uuid) then occupied = occupied + 1 end
-  if group.most_in_domain then
-    has_unknown_domain = has_unknown_domain or not group.domains[host]
-    for _, domain in ipairs(group.domains[host] or NONE) do add_once(members_in, domain_count, domain, uuid) end
+local function count_destination(uuid, sign)
+  local own = places[uuid] or NONE
+  if own[1] then add_to(destinations, own[1].host, sign) end
+  for _, place in ipairs(own) do
+    if place.alive then return add_to(live_destinations, place.host, sign) end
+  end
+end
+
+local function add_member(uuid, own)
+  places[uuid] = own
+  count_destination(uuid, 1)
+  for _, place in ipairs(own) do
+    add_once(members_on, member_count, place.host, uuid)
+    if group.most_in_domain then
+      has_unknown_domain = has_unknown_domain or not group.domains[place.host]
+      for _, domain in ipairs(group.domains[place.host] or NONE) do add_once(members_in, domain_count, domain, uuid) end
+    end
   end
 end
 
 if group then
   for _, members in ipairs({group.members or {}, group.uuid and redis.call('HKEYS', key_for('group', group.uuid)) or {}}) do
     for _, uuid in ipairs(members) do
-      for host in pairs(hosts_of(uuid)) do add_member(uuid, host) end
+      if not places[uuid] then add_member(uuid, places_of(uuid)) end
     end
   end
-  for _, host in ipairs(group.hosts or {}) do listed_hosts[host] = true end
 end
 
-local function group_allows(uuid, host, own_hosts)
-  if own_hosts[host] then
-    return true -- staying put makes nothing worse
+-- The request's own list of hosts stands for members that cannot be found, and lags behind moves.
+local function needs_listed_hosts(uuid)
+  local has_others = false
+  for _, member in ipairs(group.members or NONE) do
+    if member ~= uuid and #places[member] == 0 then return true end
+    has_others = has_others or member ~= uuid
   end
-  if group.most then
-    return (member_count[host] or 0) < group.most
+  return not has_others
+end
+
+-- This is GroupMembers.hosts_to_join. The instance's own destination is not counted when it is called.
+local function affinity_allows(uuid, host, own)
+  local leaves_the_dead = group.evacuates and #own > 0
+  local hosts = leaves_the_dead and live_destinations or destinations
+  if hosts[host] or (own[1] and own[1].host == host) then return true end
+  local is_bound = next(hosts)
+  for _, listed in ipairs(group.hosts and needs_listed_hosts(uuid) and group.hosts or NONE) do
+    local others = (member_count[listed] or 0) - ((members_on[listed] or NONE)[uuid] and 1 or 0)
+    if others == 0 and not (leaves_the_dead and (group.dead_hosts or NONE)[listed]) then
+      if listed == host then return true end
+      is_bound = true
+    end
   end
-  local others = occupied
-  for own in pairs(own_hosts) do
-    if members_on[own] and members_on[own][uuid] then others = others - 1 end
+  return not is_bound
+end
+
+local function anti_affinity_allows(host, own)
+  for _, place in ipairs(own) do
+    if place.host == host then return true end -- staying put makes nothing worse
   end
-  return listed_hosts[host] or members_on[host] or (others == 0 and not next(listed_hosts))
+  return (member_count[host] or 0) < group.most
 end
 
 -- The plan names the domains of the hosts that it knew of. A member anywhere else may be in any domain.
-local function domains_allow(host, own_hosts)
+local function domains_allow(host, own_places)
   local own = {}
-  for own_host in pairs(own_hosts) do
-    for _, domain in ipairs(group.domains[own_host] or NONE) do own[domain] = true end
+  for _, place in ipairs(own_places) do
+    for _, domain in ipairs(group.domains[place.host] or NONE) do own[domain] = true end
   end
   for _, domain in ipairs(group.domains[host]) do
     if (domain_count[domain] or 0) >= group.most_in_domain and not own[domain] then return false end
@@ -125,7 +167,7 @@ local function domains_allow(host, own_hosts)
   return not has_unknown_domain
 end
 
-local claims, own_request = {}, call.request and {call.request}
+local claims, own_request = {}, {call.request}
 for index, placement in ipairs(new_placements) do
   local node, uuid = placement.node, placement.instance.uuid
   if not is_usable(node) then
@@ -137,7 +179,7 @@ for index, placement in ipairs(new_placements) do
   end
   local claim = {node = node, instance = placement.instance, digest = call.digest, requests = own_request}
   claim.parts, claim.mappings, claim.adds = placement.parts, placement.mappings, placement.adds
-  claim.image = call.image
+  claim.image, claim.origin = call.image, call.origin
   local extra = beyond_report(claim)
   for pool, limit in pairs(placement.limits or {}) do
     local amount = extra[pool] or 0
@@ -146,12 +188,13 @@ for index, placement in ipairs(new_placements) do
     end
   end
   if group then
-    local host, own_hosts = state.host, hosts_of(uuid)
-    if not group_allows(uuid, host, own_hosts) or (group.most_in_domain and not domains_allow(host, own_hosts)) then
+    local host, own = state.host, places_of(uuid)
+    count_destination(uuid, -1)
+    if not (group.most and anti_affinity_allows(host, own) or not group.most and affinity_allows(uuid, host, own))
+      or (group.most_in_domain and not domains_allow(host, own)) then
       return {'group policy', node}
     end
-    add_member(uuid, host)
-    for own in pairs(own_hosts) do add_member(uuid, own) end -- as the next request would count it
+    add_member(uuid, {{host = host, alive = true}, unpack(own)}) -- as the next request would count it
   end
   try_claim(claim, 1, extra)
   claims[index] = claim
@@ -169,16 +212,17 @@ for _, claim in ipairs(claims) do
 end
 lease(uuids)
 for _, placement in ipairs(plan.placements) do
-  local claim = placement.renews and call.request and held[placement.instance.uuid]
+  local claim = placement.renews and held[placement.instance.uuid]
   if claim then
     local requests = {call.request}
     for _, request in ipairs(claim.requests or {}) do
       if request ~= call.request and #requests < MOST_REQUESTS then requests[#requests + 1] = request end
     end
-    claim.requests = requests
+    claim.requests, claim.origin = requests, was_sent_before(claim) and claim.origin or call.origin
     put_claim(claim)
   end
 end
 if group and group.uuid and group.policy then note_policy(group.uuid, group.policy) end
+if call.direct then note_answered() end
 finish()
 return {}
