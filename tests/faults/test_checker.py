@@ -3,7 +3,19 @@
 import pytest
 
 from tools.fault_run.checker import DATA_LOSS, Promise, check
-from tools.fault_run.history import Call, Claim, Ending, Fault, Holding, Report, Setup, Step, Totals
+from tools.fault_run.history import (
+    Aggregate,
+    Call,
+    Claim,
+    Ending,
+    Fault,
+    Holding,
+    Load,
+    Report,
+    Setup,
+    Step,
+    Totals,
+)
 
 OVERBOOKING, NOT_WHOLE, LEAK, FALSE_REFUSAL = Promise
 NODES = ("n1", "n2")
@@ -21,8 +33,10 @@ class Story:
     """Two nodes of four vCPUs. A call at a time lasts from 0.1 s before it to 0.1 s after."""
 
     def __init__(self):
-        groups = {"apart": 1, "pairs": 2, "together": None}
-        self.records = [Setup(capacity=(4, 8), groups=groups, lease=LEASE, down_time=3)]
+        groups = {"apart": 1, "pairs": 2, "together": None, "racked": 1}
+        self.records = [
+            Setup(capacity=(4, 8), groups=groups, in_rack={"racked": 1}, lease=LEASE, down_time=3)
+        ]
         self.claims, self.listed, self.down = {}, {node: {} for node in NODES}, set()
         self.reload(0, since=0)
 
@@ -49,6 +63,14 @@ class Story:
         confirmed = [name for name in instances if name in self.claims and self.claims[name].node == node]
         self.records.append(Report(node=node, listed=instances, start=at - 0.1, end=at + 0.1, outcome="done"))
         self.write(at, dict.fromkeys(confirmed), {node: instances})
+
+    def load(self, at, **metadata):
+        """One aggregate of both nodes."""
+        aggregates = {"both": Aggregate(metadata, list(NODES))}
+        self.records += [
+            Load(aggregates=aggregates, start=at - 0.1, end=at + 0.1),
+            Step(at=at, aggregates=aggregates),
+        ]
 
     def fault(self, kind, start, end):
         self.records.append(Fault(kind=kind, start=start, end=end))
@@ -134,12 +156,12 @@ class TestOverbooking:
         story.write(ends, {"a": None})
         assert story.broken() == only(OVERBOOKING, bad)
 
-    @pytest.mark.parametrize(("outcome", "bad"), [("done", True), ("unknown", False)])
-    def test_only_an_unanswered_release_can_come_late(self, story, outcome, bad):
+    @pytest.mark.parametrize(("outcome", "broken"), [("done", OVERBOOKING), ("unknown", NOT_WHOLE)])
+    def test_an_earlier_release_may_not_end_a_later_claim(self, story, outcome, broken):
         story.call(1, "release", "a", outcome, method="release")
         story.grant(2, "r", a="n1")
         story.write(3, {"a": None})
-        assert story.broken() == only(OVERBOOKING, bad)
+        assert story.broken() == {broken}
 
     @pytest.mark.parametrize(("kind", "bad"), [(DATA_LOSS, False), ("redis restarted", True)])
     def test_only_a_loss_of_data_excuses_a_lost_claim(self, story, kind, bad):
@@ -151,6 +173,55 @@ class TestOverbooking:
 
     def test_a_running_instance_that_the_store_does_not_know(self, story):
         assert story.broken(running={"n1": ["a"]}) == {OVERBOOKING}
+
+
+class TestMovesAndAggregates:
+    @pytest.mark.parametrize("has_arrived", [False, True])
+    @pytest.mark.parametrize(("second", "bad"), [("n1", True), ("n2", False)])
+    def test_a_new_member_must_follow_one_that_moves(self, story, second, bad, has_arrived):
+        member = size(1, "together")
+        story.run(1, "n1", a=member)
+        story.grant(2, "move", member, a="n2")
+        if has_arrived:
+            story.run(3, "n2", a=member)
+        story.grant(4, "boot", member, b=second)
+        assert story.broken() == only(OVERBOOKING, bad)
+
+    @pytest.mark.parametrize(("name", "bad"), [("a", False), ("new", True)])
+    def test_only_an_evacuation_may_leave_a_dead_host(self, story, name, bad):
+        story.down.add("n1")
+        story.run(1, "n1", a=size(1, "together"), b=size(1, "together"))
+        story.grant(2, "r", size(1, "together"), **{name: "n2"})
+        assert story.broken() == only(OVERBOOKING, bad)
+
+    def test_an_evacuation_must_not_be_refused(self, story):
+        story.down.add("n1")
+        story.run(1, "n1", a=size(1, "together"), b=size(1, "together"))
+        story.call(2, "r", "a", "no room", size(1, "together"))
+        assert story.broken() == {FALSE_REFUSAL}
+
+    @pytest.mark.parametrize(("group", "bad"), [("racked", True), ("apart", False)])
+    def test_a_rack_holds_one_member(self, story, group, bad):
+        story.load(1, rack="r1")
+        story.grant(2, "r", size(1, group), a="n1", b="n2")
+        assert story.broken() == only(OVERBOOKING, bad)
+
+    def test_a_tenants_host_takes_no_other(self, story):
+        story.load(1, filter_tenant_id="red")
+        story.grant(2, "r", a="n1")
+        assert story.broken() == {OVERBOOKING}
+
+    def test_nothing_is_claimed_while_the_aggregates_are_lost(self, story):
+        story.load(1, rack="r1")
+        story.reload(2, since=1.5)
+        story.grant(3, "r", a="n1")
+        assert story.broken() == {OVERBOOKING}
+
+    def test_a_late_claim_may_not_replace_a_later_one(self, story):
+        story.call(1, "first", "a", "unknown", method="claim")
+        story.grant(2, "second", method="claim", a="n2")
+        story.write(3, {"a": Claim("n1", SMALL, "first")})
+        assert story.broken() == {NOT_WHOLE}
 
 
 class TestAllOrNothing:

@@ -11,7 +11,7 @@ from tools.fault_run.checker import Promise, check
 from tools.fault_run.history import Call, Fault, read_history
 from tools.fault_run.run import run
 
-KINDS_OF_FAULT = 11
+KINDS_OF_FAULT = 14
 
 
 @pytest.fixture(autouse=True)

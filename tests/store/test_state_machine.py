@@ -115,6 +115,8 @@ class LedgerMachine(RuleBasedStateMachine):
             redis.delete(key)
         self.ledger.agent.close()
         self.ledger.store.close()
+        for worker in self.workers:
+            worker.store.close()
 
     @initialize(running=st.dictionaries(names, st.tuples(nodes, sizes), max_size=5), racks=racks)
     def start(self, running, racks):

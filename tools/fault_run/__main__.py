@@ -22,6 +22,9 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="of the faults and the requests (default: 1)")
     parser.add_argument("--keep", action="store_true", help="keep the history and the logs of a good run too")
     parser.add_argument("--check", type=Path, metavar="HISTORY", help="only check an earlier run's history")
+    parser.add_argument(
+        "--daemons-from", type=Path, metavar="CHECKOUT", help="run the daemons of another release"
+    )
     options = parser.parse_args()
     if options.requests < 1 or options.faults < 0:
         parser.error("--requests must be 1 or more, and --faults 0 or more")
@@ -35,7 +38,8 @@ def main():
     folder, started = Path(tempfile.mkdtemp(prefix="fault-run-")), time.monotonic()
     logging.basicConfig(filename=folder / "callers.log")
     say(f"The history and the logs are in {folder}")
-    status = _judge(run(folder, options.requests, options.faults, options.seed, say=say))
+    env = options.daemons_from and {"PYTHONPATH": str(options.daemons_from.resolve())}
+    status = _judge(run(folder, options.requests, options.faults, options.seed, daemon_env=env, say=say))
     print(f"\nSeed {options.seed}, {time.monotonic() - started:.0f} seconds")
     if not (status or options.keep):
         shutil.rmtree(folder)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from scheduler_daemon import api
 from tools.fault_run.history import Call, Holding
+from tools.fault_run.rules import RACK
 
 _TIMEOUT_SECONDS = 2
 _HASTY_TIMEOUT_SECONDS = 0.002  # a caller that repeats this soon races its own first copy
@@ -28,16 +29,17 @@ class Request:
     context: api.Context
     holding: Holding | None = None
     ignored: str | None = None
+    tenant: str | None = None
     target: api.Selection | None = None
 
 
 class Caller:
     """It is shared by all conductors."""
 
-    def __init__(self, config, groups, history, stopping):
+    def __init__(self, config, setup, history, stopping):
         self.selects = 0
         self.last_decision_start = 0.0
-        self._groups, self._history, self._stopping = groups, history, stopping
+        self._setup, self._history, self._stopping = setup, history, stopping
         self._patient = api.SchedulerClient(config, timeout=_TIMEOUT_SECONDS)
         self._hasty = api.SchedulerClient(config, timeout=_HASTY_TIMEOUT_SECONDS)
         self._numbers = {method: itertools.count(1) for method in ("select", "claim", "release")}
@@ -95,6 +97,7 @@ class Caller:
                 ignored=request.ignored,
                 nodes=nodes,
                 error=problem,
+                tenant=request.tenant,
             )
         )
         return outcome, answer
@@ -110,11 +113,13 @@ class Caller:
 
     def _spec(self, request):
         (vcpus, memory_mb), group = request.holding.size, request.holding.group
-        most = self._groups.get(group)
+        most, in_rack = self._setup.groups.get(group), self._setup.in_rack.get(group)
+        rules = api.GroupRules(most, in_rack and RACK, in_rack)
         policy = "anti-affinity" if most else "affinity"
         return api.RequestSpec(
             # A claim keeps its flavor's name, so the checker can tell which request made it.
             flavor=api.Flavor(name=request.name, vcpus=vcpus, memory_mb=memory_mb),
-            instance_group=group and api.ServerGroup(policy=policy, uuid=group, rules=api.GroupRules(most)),
+            instance_group=group and api.ServerGroup(policy=policy, uuid=group, rules=rules),
+            project_id=request.tenant,
             ignore_hosts=[request.ignored] if request.ignored else [],
         )

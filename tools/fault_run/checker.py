@@ -11,14 +11,18 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from enum import Enum
 
-from tools.fault_run.history import POOLS, Call, Ending, Fault, Report, Setup, Step
-from tools.fault_run.room import has_room
+from msgspec.structs import replace
+
+from tools.fault_run.history import POOLS, Call, Ending, Fault, Load, Report, Setup, Step
+from tools.fault_run.rules import admits, broken_policy, has_room
 from tools.fault_run.timeline import SLACK, Timeline
 
 DATA_LOSS = "redis wiped"
+ROLLBACK = "redis restored from an old snapshot"
+_LOSSES = {DATA_LOSS, ROLLBACK}
 _RECHECK_SECONDS = 1
 # The broker may deliver a call twice when a connection breaks, and a worker may run a script twice.
-_DUPLICATING = {"worker killed", "daemon killed", "broker restarted", "redis restarted", DATA_LOSS}
+_DUPLICATING = {"worker killed", "daemon killed", "broker restarted", "redis restarted", *_LOSSES}
 
 
 class Promise(Enum):
@@ -51,6 +55,10 @@ class _Checker:
             raise ValueError("the history is not that of one finished run")
         (self.setup,), (self.ending,) = of_kind[Setup], of_kind[Ending]
         self.calls, self.reports, self.faults = of_kind[Call], of_kind[Report], of_kind[Fault]
+        self.loads, self.heard = of_kind[Load], defaultdict(list)  # by node, its reports that arrived
+        for report in sorted(self.reports, key=lambda each: each.start):
+            self.heard[report.node] += [report] * (report.outcome == "done")
+        self.restored = set()  # the instances and claims that an old snapshot may have brought back
         self.timeline = Timeline(of_kind[Step])
         self.verdict = Verdict()
         self.attempts, self.calls_about = defaultdict(list), defaultdict(list)
@@ -103,7 +111,7 @@ class _Checker:
                 if self._may_run(call, step.unseen_since, step.at)
                 for name in call.instances
             )
-        lost = not seen and self._during_fault({DATA_LOSS}, step.unseen_since, step.at)
+        lost = not seen and self._during_fault(_LOSSES, step.unseen_since, step.at)
         for name, claim in before.claims.items():
             if after.claims.get(name) != claim:
                 self._check_lease(name, claim, step.at if seen else step.unseen_since)
@@ -113,6 +121,7 @@ class _Checker:
                     self._check_end(name, claim, before, step, after)
         if lost:
             self.settled.clear()
+            self.restored.update(after.claims.items())
         self.written_at.update(dict.fromkeys(step.claims, step.at))
         changed = [
             state.claims[name] for state in (before, after) for name in step.claims if name in state.claims
@@ -128,11 +137,13 @@ class _Checker:
         for name, claim in made.items():
             self.verdict.counts["claims judged"] += 1
             node, group = claim.node, claim.holding.group
-            if group and name not in state.listed_on(node):
-                members, most = state.members(group, without=name), self.setup.groups[group]
-                if members.get(node, 0) >= most if most else members and node not in members:
-                    text = f"{claim.request} broke the group policy on {node}; the others: {members}"
-                    self._fail(Promise.NO_OVERBOOKING, step.at, text)
+            if group and (how := broken_policy(self.setup, state, name, group, node)):
+                text = f"{claim.request} broke the group policy on {node}: {how}"
+                self._fail(Promise.NO_OVERBOOKING, step.at, text)
+            self._check_aggregates(state, claim, step.at)
+            self.verdict.counts["claims that evacuated a member"] += bool(
+                group and state.reporters(name) and not any(map(state.is_up, state.reporters(name)))
+            )
             state = state.with_claims({**state.claims, name: claim})
             amounts = (
                 claim.holding.size,
@@ -144,6 +155,18 @@ class _Checker:
                 if asked > had and used > limit:
                     text = f"{claim.request} took {node} past its capacity: {used} of {limit} {pool}"
                     self._fail(Promise.NO_OVERBOOKING, step.at, text)
+
+    def _check_aggregates(self, state, claim, at):
+        if not all(admits(state, claim.node, call.tenant) for call in self.attempts[claim.request]):
+            self._fail(
+                Promise.NO_OVERBOOKING, at, f"{claim.request} took {claim.node}, which is another tenant's"
+            )
+        begun = [each for each in self.loads if each.start <= at + SLACK]
+        in_force = begun[-1:] if begun and begun[-1].end < at - SLACK else begun[-2:]
+        if in_force and all(state.aggregates != each.aggregates for each in in_force):
+            self._fail(
+                Promise.NO_OVERBOOKING, at, f"{claim.request} claimed without the operator's aggregates"
+            )
 
     def _check_requests(self, before, step, after, made):
         def fail(text):
@@ -183,26 +206,56 @@ class _Checker:
             self.maybe_settled.add((claim.request, name))
         if seen and (confirmed or (successor and successor.request != claim.request)):
             self.settled.add((claim.request, name))
-        if confirmed or successor:
+        if seen and successor:
+            self._check_order(self.attempts[successor.request], claim, step.at)
+        if confirmed or successor or (name, claim) in self.restored:
             return
         if before.listed_size(name, claim.node) == claim.holding.size:
             self.maybe_settled.add((claim.request, name))  # any report confirms it, even an unchanged one
             return
-        for call in self.calls_about[name]:
-            if (call.method == "release" or not seen) and self._may_run(call, since, step.at):
-                return
+        if causes := [
+            call
+            for call in self.calls_about[name]
+            if (call.method == "release" or not seen) and self._may_run(call, since, step.at)
+        ]:
+            if seen and not self._may_have_expired(claim, since, step.at):
+                self._check_order(causes, claim, step.at)
+            return
         if not seen and any(
             each.node == claim.node and name in each.listed and each.start <= step.at + SLACK
             for each in self.reports
         ):
             return
-        attempts = self.attempts[claim.request]
-        renewals = [call.start for call in attempts if call.outcome == "done" and call.end < since - SLACK]
-        leased = max(renewals, default=min((call.start for call in attempts), default=0))
-        if step.at + SLACK < leased + self.setup.lease:
+        if not self._may_have_expired(claim, since, step.at):
             text = f"the claim of {claim.request} for {name} ended early, and nobody had asked for that"
             self._fail(Promise.NO_OVERBOOKING, step.at, text)
         self.verdict.counts["claims that expired"] += 1
+
+    def _may_have_expired(self, claim, since, at):
+        attempts = self.attempts[claim.request]
+        renewals = [call.start for call in attempts if call.outcome == "done" and call.end < since - SLACK]
+        leased = max(renewals, default=min((call.start for call in attempts), default=0))
+        return at + SLACK >= leased + self.setup.lease
+
+    def _check_order(self, causes, claim, at):
+        """One of these calls has ended the claim. Some one of them must not have been overtaken by it."""
+        made = self.attempts[claim.request][0].start if self.attempts[claim.request] else 0
+
+        def is_late(call):
+            first = self.attempts[call.request][0]
+            if call.start < made or first.start >= made:
+                return call.start < made
+            return (
+                first.method != "select"
+                and first.outcome in ("done", "no room")
+                and not self._during_fault(_LOSSES, first.start, at)
+            )
+
+        causes = [call for call in causes if call.start <= at + SLACK and call.request != claim.request]
+        if causes and all(map(is_late, causes)):
+            self._fail(
+                Promise.ALL_OR_NOTHING, at, f"a late copy of {causes[0].request} undid {claim.request}"
+            )
 
     def _check_lease(self, name, claim, held_until):
         attempts = [call for call in self.attempts[claim.request] if call.start <= held_until + SLACK]
@@ -212,9 +265,15 @@ class _Checker:
                 return  # its renewals leave no trace in the feed, so only the ending can tell
             renewals.append(self.written_at[name])
         due = max(renewals, default=self.written_at[name]) + self.setup.lease
+        if (name, claim) in self.restored:
+            due = max(due, self.written_at[name])
+        # A claim waits until its agent has been heard, and the sweep looks again each second.
+        heard = self.heard[claim.node]
+        next_one = bisect_right(heard, due - _RECHECK_SECONDS, key=lambda each: each.start)
+        if next_one < len(heard) and heard[next_one].end > due:
+            due = heard[next_one].end + 2 * _RECHECK_SECONDS
         for fault in self.faults:
-            # A claim waits until its agent has been heard, and the sweep looks again each second.
-            if fault.kind.startswith(("redis", "agents")) and fault.start < due + _RECHECK_SECONDS:
+            if fault.kind.startswith("redis") and fault.start < due + _RECHECK_SECONDS:
                 due = max(due, fault.end + 2 * _RECHECK_SECONDS)
         first = bisect_right(self.decision_starts, due + SLACK)
         if first < len(self.swept_by) and self.swept_by[first] < held_until - SLACK:
@@ -230,6 +289,13 @@ class _Checker:
             self._fail(Promise.ALL_OR_NOTHING, call.end, f"{call.request} was superseded by nothing")
         if call.outcome not in ("done", "no room"):
             return
+        if call.method != "select":
+            # A copy gets the answer that the first had, or does nothing if it has been overtaken.
+            first, *_ = earlier = [each for each in self.attempts[call.request] if each.start <= call.start]
+            if call.outcome == "no room" and any(each.outcome == "done" for each in earlier):
+                self.verdict.counts["late claims that were ignored"] += 1
+                return
+            call = replace(call, start=first.start)
         if (states := self.timeline.during(call)) is None:
             self.verdict.counts["answers not judged, for a break in the feed"] += 1
         elif call.outcome == "no room":
@@ -282,7 +348,5 @@ class _Checker:
 
     def _is_surely_up(self, node, at):
         return any(
-            (each.node, each.outcome) == (node, "done")
-            and each.end + SLACK < at < each.start + self.setup.down_time - SLACK
-            for each in self.reports
+            each.end + SLACK < at < each.start + self.setup.down_time - SLACK for each in self.heard[node]
         )

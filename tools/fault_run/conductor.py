@@ -1,6 +1,7 @@
-"""The work of the callers: boots, moves, resizes and deletions that keep a small fleet nearly full."""
+"""The work of the callers: boots, moves, evacuations and deletions that keep a small fleet nearly full."""
 
 import uuid
+from contextlib import suppress
 
 from tools.fault_run.history import Holding
 
@@ -10,17 +11,22 @@ _FULL = 0.85  # of the vCPUs that run; pending claims take much of the rest
 _GROUP_LIMITS = [1, None, 1, 2, None] * 5
 _BURST = 12  # requests in a row that share a group, so that its members race each other
 GROUPS = {str(uuid.uuid5(uuid.NAMESPACE_OID, f"group-{n}")): most for n, most in enumerate(_GROUP_LIMITS)}
+IN_RACK = {group: most for number, (group, most) in enumerate(GROUPS.items()) if most and number % 2}
+TENANTS = ("red", "blue")
 
 
 class Conductor:
     def __init__(self, caller, hosts, idle, random):
-        """`idle` is a deque that all conductors share, of the instances that none is working on."""
+        """`idle` is a list that all conductors share, of the instances that none is working on."""
         self._caller, self._hosts, self._idle, self._random = caller, hosts, idle, random
+        self._last_calls = {}  # by instance, the last `claim` or `release` that this conductor sent
 
     def work(self, stopping):
         while not stopping.is_set():
             is_full = self._fullness() > _FULL
-            if (is_full or self._chance(0.2)) and (taken := self._take_idle()):
+            if self._chance(0.3) and (taken := self._take_idle(lambda host: host.is_dead)):
+                self._move(*taken)
+            elif (is_full or self._chance(0.2)) and (taken := self._take_idle()):
                 instance, host = taken
                 if is_full and self._chance(0.8):
                     host.free(instance)
@@ -35,7 +41,9 @@ class Conductor:
         instances = [str(uuid.UUID(int=self._random.getrandbits(128), version=4)) for _ in range(count)]
         group = list(GROUPS)[self._caller.selects // _BURST % len(GROUPS)] if self._chance(0.7) else None
         holding = Holding(self._random.choice(_SIZES), group)
-        request = self._caller.request("select", instances, holding=holding)
+        request = self._caller.request(
+            "select", instances, holding=holding, tenant=self._random.choice(TENANTS)
+        )
         if not (answer := self._select(request)):
             return
         built = [self._build(request, name, choices) for name, choices in zip(instances, answer, strict=True)]
@@ -47,8 +55,12 @@ class Conductor:
         holding, ignored = source.running[instance], source.name
         if self._chance(0.5):  # a resize, which may stay on its host
             holding, ignored = Holding(self._random.choice(_SIZES), holding.group), None
-        request = self._caller.request("select", [instance], holding=holding, ignored=ignored)
+        request = self._caller.request(
+            "select", [instance], holding=holding, ignored=ignored, tenant=self._random.choice(TENANTS)
+        )
         answer = self._select(request)
+        if answer and (earlier := self._last_calls.pop(instance, None)):
+            self._send(earlier)  # as a copy would that comes late
         target = self._build(request, instance, answer[0]) if answer else None
         if target and target is not source:
             source.free(instance)
@@ -68,21 +80,25 @@ class Conductor:
         """Returns the host that took the instance, if any did."""
         for number, choice in enumerate(choices):
             if number:
-                details = {"holding": request.holding, "ignored": request.ignored, "target": choice}
-                if not self._send(self._caller.request("claim", [instance], **details)):
+                details = {"holding": request.holding, "ignored": request.ignored, "tenant": request.tenant}
+                self._last_calls[instance] = self._caller.request(
+                    "claim", [instance], target=choice, **details
+                )
+                if not self._send(self._last_calls[instance]):
                     continue
             host = self._hosts[choice.node]
             if not self._chance(0.1) and host.accept(instance, request.holding):
                 return host
-        self._send(self._caller.request("release", [instance]))
+        self._last_calls[instance] = self._caller.request("release", [instance])
+        self._send(self._last_calls[instance])
         return None
 
-    def _take_idle(self):
-        self._idle.rotate(self._random.randrange(100))
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return None
+    def _take_idle(self, wanted=lambda host: True):
+        if found := [each for each in self._idle.copy() if wanted(each[1])]:
+            with suppress(ValueError):  # another conductor has taken it
+                self._idle.remove(taken := self._random.choice(found))
+                return taken
+        return None
 
     def _fullness(self):
         used = sum(each.size[0] for host in self._hosts.values() for each in host.running.values())

@@ -28,6 +28,11 @@ class Totals(msgspec.Struct, frozen=True, array_like=True):
     used: Size
 
 
+class Aggregate(msgspec.Struct, frozen=True, array_like=True):
+    metadata: dict[str, str]
+    hosts: list[str]
+
+
 class Record(msgspec.Struct, tag=True, kw_only=True, omit_defaults=True):
     pass
 
@@ -39,6 +44,7 @@ class Setup(Record):
     groups: dict[str, int | None]  # the most on one host; None for affinity
     lease: float
     down_time: float
+    in_rack: dict[str, int] = {}  # for the groups that spread by rack, the most in one
 
 
 class Call(Record):
@@ -54,6 +60,7 @@ class Call(Record):
     ignored: str | None = None  # the host that a move leaves
     nodes: list[str] = []  # the primaries of a select, or the node that a claim asks for
     error: str = ""
+    tenant: str | None = None
 
 
 class Report(Record):
@@ -64,6 +71,14 @@ class Report(Record):
     start: float
     end: float
     outcome: Literal["done", "unknown", "taken over"]
+
+
+class Load(Record):
+    """The operator has loaded these aggregates, and was told by `end` that they were saved."""
+
+    aggregates: dict[str, Aggregate]
+    start: float
+    end: float
 
 
 class Fault(Record):
@@ -81,6 +96,7 @@ class Step(Record):
     claims: dict[str, Claim | None] = {}
     listed: dict[str, dict[str, Holding]] = {}
     totals: dict[str, Totals] = {}
+    aggregates: dict[str, Aggregate | None] = {}
     unseen_since: float | None = None
 
 
@@ -106,7 +122,7 @@ class HistoryFile:
 
 
 def read_history(path):
-    decoder = msgspec.json.Decoder(Setup | Call | Report | Fault | Step | Ending)
+    decoder = msgspec.json.Decoder(Setup | Call | Report | Load | Fault | Step | Ending)
     return decoder.decode_lines(Path(path).read_bytes())
 
 

@@ -10,12 +10,16 @@ from tools.fault_run.history import POOLS, Report
 class Host:
     def __init__(self, name, capacity, config, history):
         self.name = name
-        self.running = {}
+        self.running, self.reported = {}, {}
         self._inventory = dict(zip(POOLS, map(api.Inventory, capacity), strict=True))
         self._config, self._history = config, history
         self._lock = threading.Lock()
         self._agent = None
         self._agent_returns_at = 0.0
+
+    @property
+    def is_dead(self):
+        return not self._agent
 
     def accept(self, instance, holding):
         """A host without an agent takes no builds."""
@@ -48,6 +52,7 @@ class Host:
         self.kill_agent(0)
 
     def _report(self):
+        self.reported = self.running
         instances = [
             api.Instance(name, dict(zip(POOLS, holding.size, strict=True)), holding.group)
             for name, holding in self.running.items()

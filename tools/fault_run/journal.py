@@ -6,7 +6,7 @@ import time
 
 import redis
 
-from tools.fault_run.history import Claim, Holding, Step, Totals, size_of
+from tools.fault_run.history import Aggregate, Claim, Holding, Step, Totals, size_of
 
 _POLL_SECONDS = 0.02
 
@@ -18,7 +18,7 @@ if head[2] == seen_token then return {'entries', {}} end
 local entries = seen_id ~= '' and redis.call('XRANGE', prefix .. 'feed', seen_id, '+') or {}
 if #entries > 0 and table.remove(entries, 1)[2][2] == seen_token then return {'entries', entries} end
 local tables = {}
-for _, name in ipairs({'claims', 'instances', 'states'}) do
+for _, name in ipairs({'claims', 'instances', 'states', 'aggregates'}) do
   tables[#tables + 1] = {name, redis.call('HGETALL', prefix .. name)}
 end
 return {'tables', {head[1] or '', head[2] or '', redis.call('TIME'), tables}}
@@ -74,7 +74,7 @@ def _pairs(fields):
 def _step(at, changes, unseen_since=None):
     step = Step(at=at, unseen_since=unseen_since)
     for table, key, text in changes:
-        value = json.loads(text) if text else None
+        value = json.loads(text) if text and table != "versions" else None
         if table == "claims":
             # The callers name each request's flavor after the request, and a claim keeps that name.
             step.claims[key] = value and Claim(
@@ -82,6 +82,8 @@ def _step(at, changes, unseen_since=None):
             )
         elif table == "instances":
             step.listed[key] = {each["uuid"]: _holding(each) for each in value}
+        elif table == "aggregates":
+            step.aggregates[key] = value and Aggregate(value["metadata"], value["hosts"])
         elif table == "states":
             parts = (size_of(value.get(part, {})) for part in ("reported", "pending"))
             step.totals[key] = Totals(value["up"], tuple(map(sum, zip(*parts, strict=True))))

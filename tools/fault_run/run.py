@@ -3,7 +3,6 @@
 import random
 import threading
 import time
-from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -13,16 +12,20 @@ from tests.harness.deployment import Deployment
 from tests.harness.processes import wait_for
 from tests.harness.servers import RabbitServer, RedisServer
 from tools.fault_run.calls import Caller
-from tools.fault_run.conductor import CAPACITY, GROUPS, Conductor
+from tools.fault_run.conductor import CAPACITY, GROUPS, IN_RACK, Conductor
 from tools.fault_run.faults import Faults
 from tools.fault_run.history import Ending, Fault, HistoryFile, Setup
 from tools.fault_run.hosts import Host
 from tools.fault_run.journal import Journal
+from tools.fault_run.operations import Operator
 
 DAEMONS, CONDUCTORS, HOSTS = 3, 8, 12
 _LEASE_SECONDS, _DOWN_SECONDS = 5, 3
 _PATIENCE_SECONDS = 90
 _REQUESTS_BETWEEN_FAULTS = 20  # at least
+_SETUP = Setup(
+    capacity=CAPACITY, groups=GROUPS, in_rack=IN_RACK, lease=_LEASE_SECONDS, down_time=_DOWN_SECONDS
+)
 
 
 class Cloud:
@@ -38,6 +41,7 @@ class Cloud:
         self.deployment.configure(
             DEFAULT={"service_down_time": _DOWN_SECONDS, "report_interval": 0.5},
             scheduler={"claim_ttl": _LEASE_SECONDS, "request_deadline": 1.5},
+            filter_scheduler={"enabled_filters": "AggregateMultiTenancyIsolation"},
             store={"timeout": 1, "recovery_time": 2},
         )
         self.config = api.Config([self.deployment.config_file])
@@ -59,7 +63,7 @@ def run(folder, requests, faults, seed, *, daemon_env=None, say=str):
     path = folder / "history.jsonl"
     with ExitStack() as cleanup:
         history = cleanup.enter_context(closing(HistoryFile(path)))
-        history.add(Setup(capacity=CAPACITY, groups=GROUPS, lease=_LEASE_SECONDS, down_time=_DOWN_SECONDS))
+        history.add(_SETUP)
         cloud = Cloud(folder, history, cleanup, daemon_env)
         journal = cleanup.enter_context(closing(Journal(cloud.redis.url, cloud.deployment.prefix, history)))
         journal.read()
@@ -73,9 +77,11 @@ def run(folder, requests, faults, seed, *, daemon_env=None, say=str):
 
 
 def _call_and_break(cloud, history, requests, fault_count, seed, say):
-    stopping, idle = threading.Event(), deque()
-    faults = Faults(cloud, random.Random(seed))
-    with closing(Caller(cloud.config, GROUPS, history, stopping)) as caller:
+    stopping, idle = threading.Event(), []
+    operator = Operator(cloud, history, random.Random(seed))
+    operator.rearrange()
+    faults = Faults(cloud, operator, random.Random(seed))
+    with closing(Caller(cloud.config, _SETUP, history, stopping)) as caller:
         conductors = [
             Conductor(caller, cloud.hosts, idle, random.Random(f"{seed}-{number}"))
             for number in range(CONDUCTORS)
