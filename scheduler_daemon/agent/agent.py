@@ -2,11 +2,13 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scheduler_daemon.agent.instance_files import InstanceFiles
 from scheduler_daemon.agent.machine import Machine
+from scheduler_daemon.agent.traits import guest_cpu_models
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.model.errors import InvalidInput, SchedulerError, SchedulerUnavailable
 from scheduler_daemon.model.node import Node
@@ -41,10 +43,11 @@ class Agent:
         self._configure(config, last, _files(config, last if had_an_agent else None, times))
 
     def _configure(self, config: Config, last: Node | None, files: InstanceFiles) -> None:
-        machine, hypervisor = Machine(config, last), _hypervisor(config)
+        machine = Machine(config, last)
+        hypervisor = _hypervisor(config, files_only=machine.measures_disk)
         try:
             files.refresh()
-            checked(machine.report(files, hypervisor.read_state() if hypervisor else None))
+            checked(self._read(machine, files, hypervisor))
         except SchedulerError:
             if hypervisor:
                 hypervisor.close()
@@ -84,8 +87,12 @@ class Agent:
         """Return the node's report: the recent one, unless there is news."""
         hypervisor = self._hypervisor
         if self._files.refresh() or not recent or (hypervisor and hypervisor.has_news):
-            return self._machine.report(self._files, hypervisor.read_state() if hypervisor else None)
+            return self._read(self._machine, self._files, hypervisor)
         return recent
+
+    def _read(self, machine: Machine, files: InstanceFiles, hypervisor: "Hypervisor | None") -> Node:
+        state = hypervisor.read_state() if hypervisor else None
+        return machine.report(files, state, partial(self._reporter.instances_on, machine.node_name))
 
     def _report_problems(self, found: list[str], *, again: bool) -> None:
         problems = [printable(text) for text in (*self._rejected_config, *found)]
@@ -154,7 +161,7 @@ def _files(config: Config, last: Node | None, times: dict[str, int]) -> Instance
     return InstanceFiles(agent.instances_dir, expected, times, sizes_optional=bool(agent.libvirt_uri))
 
 
-def _hypervisor(config: Config) -> "Hypervisor | None":
+def _hypervisor(config: Config, *, files_only: bool) -> "Hypervisor | None":
     if not (uri := config.settings.agent.libvirt_uri):
         return None
     try:
@@ -163,4 +170,4 @@ def _hypervisor(config: Config) -> "Hypervisor | None":
         raise InvalidInput(
             f"[agent] libvirt_uri needs scheduler-daemon[libvirt] installed: {error}"
         ) from None
-    return Hypervisor(uri)
+    return Hypervisor(uri, guest_cpu_models(config), files_only=files_only)

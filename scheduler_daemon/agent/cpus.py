@@ -1,5 +1,4 @@
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,12 +7,24 @@ from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.topology import NumaCell, format_cpus, parse_cpus
 
-_KIB_IN = {"": 1, "K": 1, "M": 1024, "G": 1024**2}
-
 
 class CpuSets(NamedTuple):
     shared: frozenset[int]
     dedicated: frozenset[int]
+
+    @property
+    def is_one_set(self) -> bool:
+        """Return whether pinned and floating vCPUs use the same CPUs, and so both count as VCPU."""
+        return self.shared == self.dedicated
+
+    def held_by(self, pins: Iterable[frozenset[int]]) -> frozenset[int]:
+        """A thread that can run only on dedicated CPUs holds them all, unless it floats over shared ones."""
+        own = (pin for pin in pins if pin <= self.dedicated and (len(pin) == 1 or not pin & self.shared))
+        return frozenset[int]().union(*own)
+
+
+def uses_pin_set(settings: Settings) -> bool:
+    return bool(settings.general.vcpu_pin_set and not settings.compute.cpu_dedicated_set)
 
 
 def configured_cpus(settings: Settings, present: frozenset[int]) -> CpuSets | None:
@@ -22,7 +33,7 @@ def configured_cpus(settings: Settings, present: frozenset[int]) -> CpuSets | No
         "[compute] cpu_shared_set": settings.compute.cpu_shared_set,
         "[compute] cpu_dedicated_set": settings.compute.cpu_dedicated_set,
     }
-    if settings.general.vcpu_pin_set and not settings.compute.cpu_dedicated_set:
+    if uses_pin_set(settings):
         # As in Nova, cpu_shared_set then only says where emulator threads run.
         options = {"[DEFAULT] vcpu_pin_set": settings.general.vcpu_pin_set, "": ""}
     sets = CpuSets(*(_chosen(option, text, present) for option, text in options.items()))
@@ -38,12 +49,15 @@ def cpus_in(cells: Sequence[NumaCell]) -> CpuSets:
     )
 
 
-def divided(cells: Sequence[NumaCell], sets: CpuSets) -> list[NumaCell]:
+def divided(cells: Sequence[NumaCell], sets: CpuSets, offline: frozenset[int]) -> list[NumaCell]:
     """Return the cells with only the CPUs of these sets, each in its role."""
     owned = ((cell, frozenset[int]().union(*cpus_in([cell]))) for cell in cells)
     return [
         replace(
-            cell, shared_cpus=format_cpus(own & sets.shared), dedicated_cpus=format_cpus(own & sets.dedicated)
+            cell,
+            shared_cpus=format_cpus(own & sets.shared),
+            dedicated_cpus=format_cpus(own & sets.dedicated),
+            offline_cpus=format_cpus(own & offline),
         )
         for cell, own in owned
     ]
@@ -67,39 +81,6 @@ def with_unseen_cpus(
             )
         )
     return restored
-
-
-def less_reserved_pages(cells: Sequence[NumaCell], lines: Sequence[str]) -> list[NumaCell]:
-    """Take `reserved_huge_pages` out of the cells' pages, and out of their memory."""
-    by_id = {cell.id: cell for cell in cells}
-    for (number, size_kb), count in dict(map(_reservation, lines)).items():
-        if not (cell := by_id.get(number)):
-            if cells:
-                raise InvalidInput(f"[DEFAULT] reserved_huge_pages: this host has no cell {number}")
-            continue
-        pages = dict(cell.huge_pages)
-        if size_kb in pages:
-            count = min(count, pages[size_kb])
-            pages[size_kb] -= count
-        elif size_kb >= 1024:
-            continue  # the cell has no such huge pages; a smaller size is its ordinary page
-        huge_mb = -(-sum(size * left for size, left in pages.items()) // 1024)
-        by_id[number] = replace(
-            cell, huge_pages=pages, memory_mb=max(cell.memory_mb - size_kb * count // 1024, huge_mb)
-        )
-    return list(by_id.values())
-
-
-def _reservation(line: str) -> tuple[tuple[int, int], int]:
-    parts = {
-        key.strip(): value.strip() for key, _, value in (part.partition(":") for part in line.split(","))
-    }
-    size = re.fullmatch(r"([0-9]{1,9}) ?(?:([KMG])I?B)?", parts.get("size", "").upper())
-    if not size or not all(re.fullmatch("[0-9]{1,9}", parts.get(key, "")) for key in ("node", "count")):
-        raise InvalidInput(
-            f"[DEFAULT] reserved_huge_pages: expected a line like node:0,size:1GB,count:2, got {line[:80]!r}"
-        )
-    return (int(parts["node"]), int(size[1]) * _KIB_IN[size[2] or ""]), int(parts["count"])
 
 
 def _chosen(option: str, text: str, present: frozenset[int]) -> frozenset[int]:

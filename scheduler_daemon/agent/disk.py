@@ -1,9 +1,11 @@
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
+from scheduler_daemon.agent.domain_xml import Domain
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.model.errors import InvalidInput
 
@@ -21,7 +23,7 @@ class Disk:
         self._path = Path(agent.disk_path or _novas_instances_path(config) or agent.instances_dir)
         self._mount: Path | None = None
 
-    def measure(self) -> DiskSize:
+    def measure(self, domains: Iterable[Domain]) -> DiskSize:
         """Raise InvalidInput where the figures would be those of the file system under an unmounted disk."""
         if self._mount and not os.path.ismount(self._mount):
             raise InvalidInput(
@@ -32,7 +34,18 @@ class Disk:
         except OSError as error:
             raise InvalidInput(f"[agent] disk_path: {self._path}: {error.strerror}") from None
         self._mount = next(each for each in (real, *real.parents) if os.path.ismount(each))
-        return DiskSize(usage.total // _GB, usage.free // _GB)
+        return DiskSize(usage.total // _GB, (usage.free - sum(map(_growth, domains))) // _GB)
+
+
+def _growth(domain: Domain) -> int:
+    """As in Nova, the bytes that thin disks may yet grow into are not available."""
+    files = [disk for disk in domain.disks if disk.path]
+    try:
+        allocated = sum(Path(disk.path).stat().st_blocks * 512 for disk in files)
+    except OSError:
+        return 0
+    size = (domain.flavor.disk_gb or 0) * _GB or sum(disk.size or 0 for disk in files)
+    return max(size - allocated, 0) if files else 0
 
 
 def _novas_instances_path(config: Config) -> str | None:

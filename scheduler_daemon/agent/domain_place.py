@@ -1,23 +1,22 @@
-"""A domain's place among cells and PCI pools is None where libvirt does not tell."""
+"""A domain's place among the host's cells is None where libvirt does not tell."""
 
 from collections import Counter
-from collections.abc import Iterable
 
-from msgspec import structs
-
-from scheduler_daemon.agent.domain_xml import Domain
+from scheduler_daemon.agent.cpus import CpuSets
+from scheduler_daemon.agent.domain_xml import Domain, GuestCell
 from scheduler_daemon.model.layout import CellLayout, Layout
-from scheduler_daemon.model.topology import SMALL_PAGE_KB, CellUse, DeviceUse, format_cpus
+from scheduler_daemon.model.topology import SMALL_PAGE_KB, CellUse, format_cpus
 
 _USUAL_HUGE_PAGE_KB = 2048
 
 
-def held_cpus(pins: Iterable[frozenset[int]], dedicated: frozenset[int]) -> frozenset[int]:
-    """A thread that can run only on dedicated CPUs holds them all."""
-    return frozenset(cpu for pin in pins if pin <= dedicated for cpu in pin)
+def held_cpus(domain: Domain, sets: CpuSets) -> frozenset[int]:
+    return sets.held_by([*domain.pins, *domain.helper_pins])
 
 
-def cell_uses(domain: Domain, layout: Layout, dedicated: frozenset[int]) -> list[CellUse] | None:
+def cell_uses(
+    domain: Domain, layout: Layout, sets: CpuSets, pinned_by_all: frozenset[int]
+) -> list[CellUse] | None:
     if not layout.cells:
         return []
     if domain.cells is None:
@@ -26,23 +25,25 @@ def cell_uses(domain: Domain, layout: Layout, dedicated: frozenset[int]) -> list
     vcpus: Counter[int] = Counter()
     for guest in domain.cells:
         pins = [pin for vcpu, pin in enumerate(domain.pins) if vcpu in guest.vcpus]
-        held = held_cpus(pins, dedicated)
-        homes = [cell for cell in layout.cells if cell.id in guest.host_cells]
-        homes = homes or [cell for cell in layout.cells if cell.dedicated_cpus & held]
-        if not homes and guest.page_size != SMALL_PAGE_KB:
-            homes = [cell for cell in layout.cells if _page_size(cell, guest.page_size) in cell.pages_mb]
-            if not homes:
+        if not (homes := _memory_cells(guest, layout, sets.held_by(pins))):
+            if guest.page_size not in (SMALL_PAGE_KB, layout.cells[0].page_size):
                 return None
-        floating = sum(not held_cpus([pin], dedicated) for pin in pins)
+            continue
         for index, cell in enumerate(homes):
-            memory[cell.id, _page_size(cell, guest.page_size)] += _share(guest.memory_mb, index, len(homes))
-            vcpus[cell.id] += _share(floating, index, len(homes))
-    held = held_cpus([*domain.pins, *domain.helper_pins], dedicated)
+            size = cell.stored_size(_page_size(cell, guest))
+            memory[cell.id, size] += _share(guest.memory_mb, index, len(homes))
+        for index, pin in enumerate(pin for pin in pins if not sets.held_by([pin])):
+            able = [cell for cell in layout.cells if cell.shared_cpus & (pin or cell.shared_cpus)]
+            cells = [cell for cell in homes if cell in able] or able or homes
+            vcpus[cells[index % len(cells)].id] += 1
+    held = held_cpus(domain, sets)
+    if sets.is_one_set:
+        held |= _idled_siblings(held, layout, pinned_by_all)
     uses = []
     for cell in layout.cells:
         pinned = format_cpus(held & cell.dedicated_cpus)
         sizes = sorted(size for home, size in memory if home == cell.id)
-        for size in sizes or ([SMALL_PAGE_KB] if pinned else []):
+        for size in sizes or ([SMALL_PAGE_KB] if pinned or vcpus[cell.id] else []):
             uses.append(
                 CellUse(
                     cell=cell.id,
@@ -56,39 +57,27 @@ def cell_uses(domain: Domain, layout: Layout, dedicated: frozenset[int]) -> list
     return uses
 
 
-def device_uses(domain: Domain, layout: Layout) -> list[DeviceUse] | None:
-    """A device of no pool is not the scheduler's to count."""
-    if not layout.pci_pools:
-        return []
-    if domain.devices is None:
-        return None
-    counts: Counter[str] = Counter()
-    for device in domain.devices:
-        pools = {
-            name: pool
-            for name, pool in layout.pci_pools.items()
-            if (pool.vendor_id.lower(), pool.product_id.lower()) == (device.vendor_id, device.product_id)
-            and (None in (pool.numa_node, device.numa_node) or pool.numa_node == device.numa_node)
-        }
-        for key in ("dev_type", "numa_node"):
-            same = {name: pool for name, pool in pools.items() if getattr(pool, key) == getattr(device, key)}
-            pools = same or pools
-        if len(pools) > 1:
-            return None
-        counts.update(pools.keys())
-    if domain.unnamed_functions:
-        functions = [name for name, pool in layout.pci_pools.items() if pool.dev_type in ("type-VF", "vdpa")]
-        if len(functions) > 1:
-            return None
-        counts.update(functions * domain.unnamed_functions)
-    return [
-        structs.replace(DeviceUse(**structs.asdict(layout.pci_pools[name])), count=count)
-        for name, count in sorted(counts.items())
-    ]
+def _memory_cells(guest: GuestCell, layout: Layout, held: frozenset[int]) -> list[CellLayout]:
+    """Return the cells that it is bound to, or else those of its CPUs, or else those with its huge pages."""
+    able = [cell for cell in layout.cells if cell.pages_mb.get(_page_size(cell, guest))]
+    if bound := [cell for cell in layout.cells if cell.id in guest.host_cells]:
+        return [cell for cell in bound if cell in able] or bound
+    if near := [cell for cell in layout.cells if cell.dedicated_cpus & held]:
+        return [cell for cell in near if cell in able] or able or near
+    return [cell for cell in able if _page_size(cell, guest) != cell.page_size]
 
 
-def _page_size(cell: CellLayout, stated: int | None) -> int:
-    return stated or min(cell.pages_mb.keys() - {SMALL_PAGE_KB}, default=_USUAL_HUGE_PAGE_KB)
+def _idled_siblings(held: frozenset[int], layout: Layout, pinned_by_all: frozenset[int]) -> frozenset[int]:
+    """A domain does not show the thread policy `isolate`, so one that is alone on each core may have it."""
+    cores = [core for cell in layout.cells for core in cell.cores if core & held]
+    is_alone = all(len(core & pinned_by_all) == 1 for core in cores)
+    return held.union(*cores) - held if is_alone else frozenset()
+
+
+def _page_size(cell: CellLayout, guest: GuestCell) -> int:
+    if guest.page_size == SMALL_PAGE_KB:
+        return cell.page_size
+    return guest.page_size or min(cell.huge_sizes, default=_USUAL_HUGE_PAGE_KB)
 
 
 def _share(amount: int, index: int, ways: int) -> int:

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from typing import Any
 from xml.etree.ElementTree import Element, fromstring, tostring
 
+from scheduler_daemon.model.pages import with_pages
 from scheduler_daemon.model.topology import NumaCell, format_cpus, parse_cpus
 
 
@@ -36,33 +37,32 @@ def parse_capabilities(xml: str, cpu_count: int, expand: Callable[[str], str]) -
     )
 
 
+def cpu_features(cpu: Element) -> frozenset[str]:
+    required = (each for each in cpu.iterfind("feature") if each.get("policy", "require") == "require")
+    return frozenset(each.attrib["name"] for each in required)
+
+
 def _cell(cell: Element) -> NumaCell:
     online = [cpu for cpu in cell.iterfind("cpus/cpu") if "siblings" in cpu.attrib]
     cores = {parse_cpus(cpu.attrib["siblings"]) for cpu in online}
     sockets = {int(cpu.get("socket_id", -1)) for cpu in online}
-    # The smallest size is the ordinary page, which is not 4 KiB on every machine.
-    huge = sorted((int(pages.attrib["size"]), int(pages.text or 0)) for pages in cell.iterfind("pages"))[1:]
-    return NumaCell(
+    pages = {int(each.attrib["size"]): int(each.text or 0) for each in cell.iterfind("pages")}
+    bare = NumaCell(
         id=int(cell.attrib["id"]),
         memory_mb=int(cell.findtext("memory") or 0) // 1024,
         shared_cpus=format_cpus(int(cpu.attrib["id"]) for cpu in cell.iterfind("cpus/cpu")),
         siblings=[format_cpus(core) for core in sorted(cores, key=sorted) if len(core) > 1],
-        huge_pages={size: count for size, count in huge if count},
         socket=min(sockets) if len(sockets) == 1 and min(sockets) >= 0 else None,
     )
+    return with_pages(bare, {size: count for size, count in pages.items() if count or size == min(pages)})
 
 
 def _cpu_info(cpu: Element, cells: int, expand: Callable[[str], str]) -> dict[str, Any]:
     info: dict[str, Any] = {key: text for key in ("arch", "model", "vendor") if (text := cpu.findtext(key))}
     forms = [cpu, fromstring(expand(tostring(cpu, "unicode")))] if "model" in info else [cpu]
-    info["features"] = sorted(
-        {
-            feature.attrib["name"]
-            for form in forms
-            for feature in form.iterfind("feature")
-            if feature.get("policy", "require") == "require"
-        }
-    )
+    info["features"] = sorted(frozenset[str]().union(*map(cpu_features, forms)))
+    if (address := cpu.find("maxphysaddr[@bits]")) is not None:
+        info["maxphysaddr"] = {"mode": address.get("mode"), "bits": int(address.attrib["bits"])}
     if (topology := cpu.find("topology")) is not None:
         counts = {key: int(topology.get(key, 1)) for key in ("sockets", "cores", "threads")}
         info["topology"] = {"cells": cells or 1, **counts}

@@ -1,21 +1,22 @@
-"""Only this module needs the extra `libvirt`. Its connection is read-only."""
+"""Only this module and `node_devices` need the extra `libvirt`. The connection is read-only."""
 
 import threading
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
-from xml.etree.ElementTree import ParseError
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 import libvirt
 
-from scheduler_daemon.agent.domain_xml import Domain, parse_device, parse_domain
-from scheduler_daemon.agent.host_xml import parse_capabilities
+from scheduler_daemon.agent.domain_xml import Domain, parse_domain
+from scheduler_daemon.agent.host_xml import cpu_features, parse_capabilities
 from scheduler_daemon.agent.hypervisor_state import HypervisorState
+from scheduler_daemon.agent.node_devices import UNREADABLE, NodeDevices
 from scheduler_daemon.model.errors import SchedulerUnavailable
 from scheduler_daemon.model.text import mask_passwords
 
-_UNREADABLE = (libvirt.libvirtError, ParseError, ValueError, LookupError)
 _KEEPALIVE_SECONDS, _KEEPALIVE_TRIES = 5, 3
 
 
@@ -33,8 +34,9 @@ def _start_event_loop() -> None:
 
 
 class Hypervisor:
-    def __init__(self, uri: str) -> None:
-        self._uri = uri
+    def __init__(self, uri: str, cpu_models: Sequence[str], *, files_only: bool) -> None:
+        """With `files_only`, disks on block devices and on the network take none of the node's room."""
+        self._uri, self._cpu_models, self._files_only = uri, cpu_models, files_only
         self._connection: Any = None
         self._subscription: int | None = None
         self._event = threading.Event()
@@ -51,7 +53,7 @@ class Hypervisor:
             if self._connection is None:
                 self._connect()
             return self._read_state()
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             self.close()
             raise SchedulerUnavailable(
                 mask_passwords(f"Cannot read libvirt at {self._uri}: {error}")
@@ -88,12 +90,12 @@ class Hypervisor:
         connection = self._connection
         domains: dict[str, Domain] = {}
         unreadable: dict[str, Domain | None] = {}
-        problems = []
+        problems, devices = [], NodeDevices(connection)
         for handle in connection.listAllDomains():
             uuid = handle.UUIDString()
             try:
-                domains[uuid] = self._read(handle)
-            except _UNREADABLE as error:
+                domains[uuid] = _read_domain(handle, devices, self._files_only)
+            except UNREADABLE as error:
                 if (
                     isinstance(error, libvirt.libvirtError)
                     and error.get_error_code() == libvirt.VIR_ERR_NO_DOMAIN
@@ -112,24 +114,37 @@ class Hypervisor:
             domains,
             unreadable,
             problems,
+            frozenset(self._model_features(capabilities.cpu_info.get("arch", ""))),
         )
 
-    def _read(self, handle: Any) -> Domain:
-        domain = parse_domain(handle.XMLDesc())
-        with suppress(*_UNREADABLE):
-            found = map(self._connection.nodeDeviceLookupByName, domain.device_names)
-            domain = replace(domain, devices=[parse_device(device.XMLDesc()) for device in found])
-        if domain.disk_gb is None:
-            with suppress(libvirt.libvirtError):
-                size = sum(handle.blockInfo(target)[0] for target in domain.disk_targets)
-                domain = replace(domain, disk_gb=-(-size // 2**30))
-        return domain
+    def _model_features(self, arch: str) -> Iterator[str]:
+        names = {}
+        if self._cpu_models:
+            with suppress(
+                libvirt.libvirtError
+            ):  # Nova takes a model's name in any case, and libvirt does not
+                names = {name.lower(): name for name in self._connection.getCPUModelNames(arch)}
+        for model in self._cpu_models:
+            cpu = Element("cpu")
+            SubElement(cpu, "arch").text = arch
+            SubElement(cpu, "model").text = names.get(model.lower(), model)
+            yield from cpu_features(fromstring(self._expand_cpu(tostring(cpu, "unicode"))))
 
     def _expand_cpu(self, xml: str) -> str:
         try:
             return str(self._connection.baselineCPU([xml], libvirt.VIR_CONNECT_BASELINE_CPU_EXPAND_FEATURES))
         except libvirt.libvirtError:  # not every architecture can
             return xml
+
+
+def _read_domain(handle: Any, devices: NodeDevices, files_only: bool) -> Domain:
+    domain = parse_domain(handle.XMLDesc())
+    disks = [disk for disk in domain.disks if disk.is_file or not files_only]
+    if domain.flavor.disk_gb is None:  # asking can wait on a busy guest, so it is the second choice
+        for index, disk in enumerate(disks):
+            with suppress(libvirt.libvirtError):
+                disks[index] = replace(disk, size=handle.blockInfo(disk.target)[0])
+    return replace(domain, disks=disks, devices=list(map(devices.find, domain.device_sources)))
 
 
 def _bare_size(handle: Any) -> Domain | None:

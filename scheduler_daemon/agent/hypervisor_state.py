@@ -13,3 +13,4 @@ class HypervisorState:
     domains: dict[str, Domain]  # by UUID
     unreadable: dict[str, Domain | None]  # with their bare sizes, where libvirt gives that much
     problems: list[str]
+    model_features: frozenset[str]  # of the CPU models that the config gives to guests

@@ -11,8 +11,10 @@ from scheduler_daemon.agent.cpus import CpuSets
 from scheduler_daemon.agent.disk import Disk, DiskSize
 from scheduler_daemon.agent.hypervisor_state import HypervisorState
 from scheduler_daemon.agent.instance_files import InstanceFiles
-from scheduler_daemon.agent.instance_tracker import InstanceTracker
+from scheduler_daemon.agent.instance_tracker import InstanceTracker, StoredInstances
 from scheduler_daemon.agent.parts_file import read_parts
+from scheduler_daemon.agent.reserved_pages import reserve_pages
+from scheduler_daemon.agent.traits import hypervisor_traits
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.conf.names import HOST_LIMITS
 from scheduler_daemon.conf.pairs import parse_pairs
@@ -23,11 +25,13 @@ from scheduler_daemon.model.node import DEFAULT_CELL, Node
 from scheduler_daemon.model.topology import MAX_CPU, Inventory, NumaCell, format_cpus, parse_cpus
 
 _MB = 1 << 20
+_ANY_CPU = frozenset(range(MAX_CPU + 1))
 _NOTABLE_PERCENT = 5  # smaller changes of load would fill the feed and decide nothing
 
 
 class Machine:
     def __init__(self, config: Config, last: Node | None) -> None:
+        self._config = config
         self._settings = settings = config.settings
         self._general, self._agent = settings.general, settings.agent
         self._parts = read_parts(settings.agent.parts_file)
@@ -45,17 +49,22 @@ class Machine:
     def node_name(self) -> str:
         return self._agent.node or self._general.host
 
-    def report(self, files: InstanceFiles, state: HypervisorState | None) -> Node:
+    @property
+    def measures_disk(self) -> bool:
+        return "DISK_GB" not in self._totals
+
+    def report(self, files: InstanceFiles, state: HypervisorState | None, stored: StoredInstances) -> Node:
         self.problems = files.problems
-        disk = self._disk_size(is_in_doubt=bool(files.unseen))
+        disk = self._disk_size(state, is_in_doubt=bool(files.unseen))
         sets, cells, offline = self._cpus_and_cells(state)
+        offered = {"VCPU": sets.shared} | ({} if sets.is_one_set else {"PCPU": sets.dedicated})
         totals = {
-            **{name: len(each) for name, each in zip(("VCPU", "PCPU"), sets, strict=True) if each},
+            **{name: len(each) for name, each in offered.items() if each},
             "MEMORY_MB": state.memory_mb if state else psutil.virtual_memory().total // _MB,
             "DISK_GB": disk.total_gb,
             **self._totals,
         }
-        unusable = {"VCPU": len(offline & sets.shared), "PCPU": len(offline & sets.dedicated)}
+        unusable = {name: len(offline & each) for name, each in offered.items()}
         node = Node(
             host=self._general.host,
             node=self.node_name,
@@ -64,14 +73,14 @@ class Machine:
             inventory={
                 name: self._inventory(name, total, unusable.get(name, 0)) for name, total in totals.items()
             },
-            traits=self._traits(cells, is_withheld=files.has_unknown_use),
+            traits=self._traits(cells, state, is_withheld=files.has_unknown_use),
             host_ip=self._general.my_ip or None,
             hypervisor_type=self._agent.hypervisor_type,
             cpu_info=_cpu_info(),
             supported_instances=[[platform.machine(), kind, "hvm"] for kind in ("kvm", "qemu")],
-            disk_available_least=None if "DISK_GB" in self._totals else disk.free_gb,
+            disk_available_least=disk.free_gb if self.measures_disk else None,
             metrics=self._metrics,
-            numa=cpus.less_reserved_pages(cells, self._general.reserved_huge_pages),
+            numa=reserve_pages(cells, self._general.reserved_huge_pages),
             pci_pools=self._parts.pci_pools,
             providers=self._parts.providers,
         )
@@ -83,9 +92,7 @@ class Machine:
                 cpu_info=state.capabilities.cpu_info,
                 supported_instances=state.capabilities.supported_instances,
             )
-        self.last = replace(
-            node, instances=self._tracker.update(node, sets.dedicated, files.instances, state)
-        )
+        self.last = self._tracker.update(node, sets, files.instances, state, stored)
         self.problems += self._tracker.problems
         return self.last
 
@@ -96,10 +103,13 @@ class Machine:
         kinds = (name for name in ("numa", "pci_pools") if getattr(parts, name))
         return {*self._totals, *self._agent.traits, *provided, *kinds}
 
-    def _traits(self, cells: list[NumaCell], *, is_withheld: bool) -> list[str]:
+    def _traits(
+        self, cells: list[NumaCell], state: HypervisorState | None, *, is_withheld: bool
+    ) -> list[str]:
         has_threads = any(len(parse_cpus(core)) > 1 for cell in cells for core in cell.siblings)
         traits = [
             *self._agent.traits,
+            *(hypervisor_traits(self._config, state) if state else ()),
             *["HW_CPU_HYPERTHREADING"] * has_threads,
             *[DISABLED_TRAIT] * is_withheld,
         ]
@@ -108,8 +118,8 @@ class Machine:
         }
         return [trait for trait in dict.fromkeys(traits) if trait not in excluded]
 
-    def _disk_size(self, *, is_in_doubt: bool) -> DiskSize:
-        size, last = self._disk.measure(), self.last
+    def _disk_size(self, state: HypervisorState | None, *, is_in_doubt: bool) -> DiskSize:
+        size, last = self._disk.measure(state.domains.values() if state else ()), self.last
         if is_in_doubt and last and (old := last.inventory.get("DISK_GB")) and old.total != size.total_gb:
             return DiskSize(old.total, last.disk_available_least)
         return size
@@ -120,7 +130,8 @@ class Machine:
         """Return the CPUs on offer, the cells, and those of the CPUs that cannot be used now."""
         stated, none = self._parts.numa, frozenset[int]()
         if stated and any(sets := cpus.cpus_in(stated)):
-            if cpus.configured_cpus(self._settings, frozenset(range(MAX_CPU + 1))) not in (None, sets):
+            same = (None, sets, CpuSets(sets.shared, none) if sets.is_one_set else sets)
+            if cpus.configured_cpus(self._settings, _ANY_CPU) not in same:
                 raise InvalidInput(
                     "The cells in [agent] parts_file have other CPUs than cpu_shared_set, cpu_dedicated_set"
                     " and vcpu_pin_set give; remove one or the other"
@@ -132,13 +143,18 @@ class Machine:
             cells = cpus.with_unseen_cpus(
                 state.capabilities.cells, self.last.numa if self.last else [], online
             )
-        sets = cpus.configured_cpus(self._settings, online | cpus.cpus_in(cells).shared) or CpuSets(
-            online, none
-        )
-        offline = (sets.shared | (none if self._powers_cpus_down else sets.dedicated)) - online
+        present = expected = online | cpus.cpus_in(cells).shared
+        if self._powers_cpus_down and (named := cpus.configured_cpus(self._settings, _ANY_CPU)):
+            expected |= named.dedicated  # those that are powered down may be in no cell's list
+        sets = cpus.configured_cpus(self._settings, expected) or CpuSets(online, none)
+        offline = (sets.shared - online) | (sets.dedicated - (present if self._powers_cpus_down else online))
         if offline:
             self.problems.append(f"The CPUs {format_cpus(offline)} are offline, so they are not offered")
-        return sets, cpus.divided(cells, sets) if stated is None else stated, offline
+        if stated is not None:
+            return sets, stated, offline
+        if cpus.uses_pin_set(self._settings):
+            sets = CpuSets(sets.shared, sets.shared)
+        return sets, cpus.divided(cells, sets, offline), offline
 
     def measure_load(self) -> None:
         percentages = {

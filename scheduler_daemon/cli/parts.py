@@ -1,11 +1,11 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from scheduler_daemon.cli.output import Coloured, amount, amounts, usage
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.usage import part_usage, shared_usage
-from scheduler_daemon.model.layout import cell_pool, pages_pool, provider_pool
+from scheduler_daemon.model.layout import CellLayout, cell_pool, pages_pool, provider_pool
 from scheduler_daemon.model.node import Instance
-from scheduler_daemon.model.topology import SMALL_PAGE_KB
+from scheduler_daemon.model.topology import SMALL_PAGE_KB, format_cpus
 
 
 def usage_by_pool(fleet: Fleet, row: int) -> dict[str, tuple[int, int]]:
@@ -18,19 +18,8 @@ def part_rows(fleet: Fleet, row: int) -> Iterator[tuple[str, str, Coloured | str
     table, pools = table_of(fleet), usage_by_pool(fleet, row)
     layout = table.layouts[row]
     for cell in layout.cells:
-        for what, title, unit in (
-            ("memory", "memory", "MEMORY_MB"),
-            ("vcpus", "shared vCPUs", ""),
-            ("pcpus", "pinned CPUs", ""),
-        ):
-            if any(figures := pools[cell_pool(cell.id, what)]):
-                yield f"Cell {cell.id}", title, usage(unit, *figures)
-        for size in sorted(cell.pages_mb.keys() - {SMALL_PAGE_KB}):
-            yield (
-                f"Cell {cell.id}",
-                f"{_page(size)} pages",
-                usage("MEMORY_MB", *pools[pages_pool(cell.id, size)]),
-            )
+        for title, shown in _cell_rows(cell, pools, table.records[row].parts):
+            yield f"Cell {cell.id}", title, shown
     for name, pool in layout.pci_pools.items():
         traits = [
             pool.dev_type,
@@ -47,6 +36,26 @@ def part_rows(fleet: Fleet, row: int) -> Iterator[tuple[str, str, Coloured | str
                     " ".join([name, *provider.traits]),
                     usage(name, *figures),
                 )
+
+
+def _cell_rows(
+    cell: CellLayout, pools: Mapping[str, tuple[int, int]], used: Mapping[str, int]
+) -> Iterator[tuple[str, Coloured | str]]:
+    for what, title, unit in (
+        ("memory", "memory", "MEMORY_MB"),
+        ("vcpus", "shared vCPUs", ""),
+        ("pcpus", "pinned CPUs", ""),
+    ):
+        if any(figures := pools[cell_pool(cell.id, what)]):
+            yield title, usage(unit, *figures)
+    if cell.huge_sizes or cell.page_size != SMALL_PAGE_KB:
+        for size, most in cell.pages_mb.items():
+            held = used.get(pages_pool(cell.id, cell.stored_size(size)), 0)
+            yield f"{_page(size)} pages", usage("MEMORY_MB", held, most)
+    if cell.reserved_mb:
+        yield "reserved memory", amount("MEMORY_MB", cell.reserved_mb)
+    if cell.offline_cpus:
+        yield "offline CPUs", format_cpus(cell.offline_cpus)
 
 
 def place_of(instance: Instance) -> str:

@@ -1,5 +1,5 @@
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import os_resource_classes
 import os_traits
@@ -61,10 +61,7 @@ class Features:
         return True in given
 
     def resources(self) -> Counter[str]:
-        labels = (label.strip() for label in self.spec.flavor.extra_specs.get("hw:pmem", "").split(","))
-        found = Counter(
-            os_resource_classes.normalize_name(f"PMEM_NAMESPACE_{label}") for label in labels if label
-        )
+        found = pmem_resources(self.spec.flavor.extra_specs)
         if self.is_on("hw:mem_encryption"):
             found["MEM_ENCRYPTION_CONTEXT"] = 1
         return found
@@ -154,6 +151,11 @@ class Features:
         if model == "intel-tdx" and properties.get("hw_video_model") != "none":
             raise InvalidRequest("Invalid request: intel-tdx needs the image's hw_video_model to be none")
         return _ENCRYPTION_MODELS[model]
+
+
+def pmem_resources(extra_specs: Mapping[str, str]) -> Counter[str]:
+    labels = (label.strip() for label in extra_specs.get("hw:pmem", "").split(","))
+    return Counter(os_resource_classes.normalize_name(f"PMEM_NAMESPACE_{label}") for label in labels if label)
 
 
 def _conflict(key: str) -> InvalidRequest:

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from scheduler_daemon.fit.guest_cells import ANY_PAGES, LARGE_PAGES, SMALL_PAGES, GuestCell
 from scheduler_daemon.model.fields import MAX_AMOUNT
 from scheduler_daemon.model.layout import CellLayout, Layout, cell_pool, cpu_pool, pages_pool
-from scheduler_daemon.model.topology import SMALL_PAGE_KB, CellUse, format_cpus
+from scheduler_daemon.model.topology import CellUse, format_cpus
 
 _format_cpus = lru_cache(maxsize=4096)(format_cpus)
 
@@ -19,16 +19,18 @@ class HostCell:
         self.id = cell.id
         self.layout = cell
         self.memory_mb = cell.memory_mb
-        self.shared = len(cell.shared_cpus)
-        self.dedicated = len(cell.dedicated_cpus)
+        self.shared = len(cell.shared_cpus - cell.offline_cpus)
+        self.dedicated = len(cell.dedicated_cpus - cell.offline_cpus)
         self.memory_pool = cell_pool(cell.id, "memory")
         self.vcpus_pool = cell_pool(cell.id, "vcpus")
         self.pcpus_pool = cell_pool(cell.id, "pcpus")
-        self._pages = {size: (pages_pool(cell.id, size), mb) for size, mb in cell.pages_mb.items()}
+        self._pages = {
+            size: (pages_pool(cell.id, cell.stored_size(size)), mb) for size, mb in cell.pages_mb.items()
+        }
         falling = sorted(cell.pages_mb, reverse=True)
         self._sizes = {size: [size] for size in falling}
         self._sizes |= {SMALL_PAGES: falling[-1:], LARGE_PAGES: falling[:-1], ANY_PAGES: falling}
-        self._cores = [sorted(core) for core in cell.cores]
+        self._cores = [sorted(online) for core in cell.cores if (online := core - cell.offline_cpus)]
         self._cpu_pools = {cpu: cpu_pool(cpu) for core in self._cores for cpu in core}
         self._threads = cell.threads
         # With threads, only a host that has one set of CPUs for both uses will idle a pinned CPU's siblings.
@@ -44,7 +46,7 @@ class HostCell:
     def has_room(self, guest: GuestCell, used: Mapping[str, int], cpu_ratio: float, ram_ratio: float) -> bool:
         policy = guest.cpu_policy
         if not guest.page_size:
-            pool, total_mb = self._pages[SMALL_PAGE_KB]
+            pool, total_mb = self._pages[self.layout.page_size]
             if guest.memory_mb + (0 if policy == "shared" else used.get(pool, 0)) > total_mb:
                 return False
         if policy != "dedicated" and (
@@ -72,7 +74,7 @@ class HostCell:
     ) -> CellUse:
         """Place a guest that has room, and add to `limits` each pool that it takes from."""
         cpu_ratio, ram_ratio = ratios
-        size = page_size or SMALL_PAGE_KB
+        size = page_size or self.layout.page_size
         if guest.memory_mb:
             pool, total_mb = self._pages[size]
             # Of the cell's memory and its pages, one may have no bound but that which the other sets.
@@ -91,7 +93,7 @@ class HostCell:
             memory_mb=guest.memory_mb,
             vcpus=guest.shared,
             pinned_cpus=_format_cpus(tuple(pinned)),
-            page_size=size,
+            page_size=self.layout.stored_size(size),
         )
 
     def _pin(self, guest: GuestCell, used: Mapping[str, int]) -> list[int] | None:

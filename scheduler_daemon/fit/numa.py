@@ -67,7 +67,8 @@ def _in_order(guest: Guest, layout: Layout, used: Mapping[str, int], pack: bool)
 
     def rank(cell: HostCell) -> tuple[int, int, int]:
         cpus = cell.dedicated - used.get(cell.pcpus_pool, 0) if pins else -used.get(cell.vcpus_pool, 0)
-        memory_mb = cell.memory_mb - used.get(cell.memory_pool, 0)
+        # Nova's hosts count reserved memory as free here, and the guess should be the cell that they choose.
+        memory_mb = cell.memory_mb + cell.layout.reserved_mb - used.get(cell.memory_pool, 0)
         return device_sign * devices.get(cell.id, 0), sign * cpus, sign * memory_mb
 
     return sorted(cells, key=rank)

@@ -46,15 +46,26 @@ def provider_pool(name: str, resource_class: str, *, shared: bool) -> str:
 @dataclass(frozen=True, slots=True, eq=False)
 class CellLayout:
     id: int
-    memory_mb: int
+    memory_mb: int  # less what is reserved, as in pages_mb
+    reserved_mb: int
     shared_cpus: frozenset[int]
     dedicated_cpus: frozenset[int]
+    offline_cpus: frozenset[int]
     cores: tuple[frozenset[int], ...]  # the dedicated CPUs, by core
     threads: int  # of its largest core
-    pages_mb: dict[int, int]  # by size in KiB, rising from the small one
+    page_size: int  # of its ordinary pages
+    pages_mb: dict[int, int]  # by size in KiB, rising from the ordinary one
     socket: int | None
     physnets: frozenset[str]
     tunneled: bool
+
+    @property
+    def huge_sizes(self) -> list[int]:
+        return [size for size in self.pages_mb if size != self.page_size]
+
+    def stored_size(self, size_kb: int) -> int:
+        """Return the size under which use is stored, which is the same for every ordinary page."""
+        return SMALL_PAGE_KB if size_kb == self.page_size else size_kb
 
 
 class Layout:
@@ -83,9 +94,7 @@ class Layout:
             most[cell_pool(cell.id, "memory")] = int(cell.memory_mb * max(ram_ratio, 1))
             most[cell_pool(cell.id, "vcpus")] = int(len(cell.shared_cpus) * cpu_ratio)
             most[cell_pool(cell.id, "pcpus")] = len(cell.dedicated_cpus)
-            most |= {
-                pages_pool(cell.id, size): mb for size, mb in cell.pages_mb.items() if size != SMALL_PAGE_KB
-            }
+            most |= {pages_pool(cell.id, size): cell.pages_mb[size] for size in cell.huge_sizes}
         for provider in self.providers.values():
             most |= capacities_of(provider, shared=False)
         return most
@@ -94,7 +103,7 @@ class Layout:
         """Return what a place adds to `resources`. What a provider gives comes off the node's own class."""
         parts: Counter[str] = Counter()
         for use in instance.numa or ():
-            if not any(cell.id == use.cell for cell in self.cells):
+            if not (cell := next((each for each in self.cells if each.id == use.cell), None)):
                 raise ValueError(
                     f"the instance {instance.uuid} is in the cell {use.cell}, which its node lacks"
                 )
@@ -102,7 +111,7 @@ class Layout:
             parts.update(
                 {
                     cell_pool(use.cell, "memory"): use.memory_mb,
-                    pages_pool(use.cell, use.page_size): use.memory_mb,
+                    pages_pool(use.cell, cell.stored_size(use.page_size)): use.memory_mb,
                 }
             )
             parts.update({cell_pool(use.cell, "vcpus"): use.vcpus, cell_pool(use.cell, "pcpus"): len(pinned)})
@@ -198,15 +207,20 @@ def _cell_layout(cell: NumaCell) -> CellLayout:
     dedicated = parse_cpus(cell.dedicated_cpus)
     cores = [threads for core in cell.siblings if (threads := parse_cpus(core) & dedicated)]
     cores += [frozenset([cpu]) for cpu in dedicated.difference(*cores)]
-    huge = {size: size * count // 1024 for size, count in sorted(cell.huge_pages.items())}
+    pages_mb = {cell.page_size: cell.ordinary_mb - cell.reserved_memory_mb}
+    for size, count in sorted(cell.huge_pages.items()):
+        pages_mb[size] = size * (count - cell.reserved_huge_pages.get(size, 0)) // 1024
     return CellLayout(
         cell.id,
-        cell.memory_mb,
+        memory_mb := sum(pages_mb.values()),
+        cell.memory_mb - memory_mb,
         parse_cpus(cell.shared_cpus),
         dedicated,
+        parse_cpus(cell.offline_cpus),
         tuple(sorted(cores, key=min)),
         max((len(parse_cpus(core)) for core in cell.siblings), default=1),
-        {SMALL_PAGE_KB: cell.memory_mb - sum(huge.values()), **huge},
+        cell.page_size,
+        pages_mb,
         cell.socket,
         frozenset(cell.physnets),
         cell.tunneled,

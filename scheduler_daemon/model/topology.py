@@ -20,7 +20,8 @@ from scheduler_daemon.model.fields import (
 )
 
 MAX_CPU = 8191
-SMALL_PAGE_KB = 4
+SMALL_PAGE_KB = 4  # in an instance's place and in pools' names, it stands for an ordinary page of any size
+LARGEST_SMALL_PAGE_KB = 256
 
 CpuSet = Annotated[str, Meta(max_length=50_000, description='CPUs, as in "0-3,8,^2"')]
 
@@ -78,16 +79,32 @@ class NumaCell(Struct, frozen=True, kw_only=True, omit_defaults=True):
     socket: Amount | None = None
     physnets: list[Name] = []
     tunneled: bool = False
+    page_size: Positive = SMALL_PAGE_KB  # of its ordinary pages, in KiB
+    reserved_memory_mb: Amount = 0  # of its ordinary pages
+    reserved_huge_pages: dict[Positive, Amount] = {}  # of huge_pages
+    offline_cpus: CpuSet = ""  # their use still counts, and they are not offered
 
     def __post_init__(self) -> None:
-        parse_cpus(self.shared_cpus), parse_cpus(self.dedicated_cpus)
+        parse_cpus(self.shared_cpus), parse_cpus(self.dedicated_cpus), parse_cpus(self.offline_cpus)
         require_distinct(
             "siblings: the CPU", (str(cpu) for core in self.siblings for cpu in parse_cpus(core))
         )
-        if any(size <= SMALL_PAGE_KB for size in self.huge_pages):
+        if not SMALL_PAGE_KB <= self.page_size <= LARGEST_SMALL_PAGE_KB or self.page_size.bit_count() > 1:
+            raise ValueError("page_size is that of an ordinary page in KiB, such as 4 or 64")
+        if any(size <= self.page_size for size in self.huge_pages):
             raise ValueError("huge_pages: a size is in KiB, such as 2048 or 1048576")
         if sum(size * count for size, count in self.huge_pages.items()) > 1024 * self.memory_mb:
             raise ValueError("huge_pages add up to more than memory_mb")
+        for size, count in self.reserved_huge_pages.items():
+            if count > (total := self.huge_pages.get(size, 0)):
+                raise ValueError(f"reserved_huge_pages has {count} of {size} KiB, but huge_pages has {total}")
+        if self.reserved_memory_mb > self.ordinary_mb:
+            raise ValueError(f"reserved_memory_mb is more than the {self.ordinary_mb} MB outside huge_pages")
+
+    @property
+    def ordinary_mb(self) -> int:
+        """This is the memory outside huge pages, with what is reserved of it."""
+        return self.memory_mb - sum(size * count // 1024 for size, count in self.huge_pages.items())
 
 
 class PciPool(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -8,6 +8,7 @@ from msgspec import structs
 from scheduler_daemon.fit.devices import device_use
 from scheduler_daemon.formats.nova_objects import unwrap
 from scheduler_daemon.model.layout import pci_pool
+from scheduler_daemon.model.pages import with_pages, with_reserved_pages
 from scheduler_daemon.model.topology import (
     SMALL_PAGE_KB,
     CellUse,
@@ -19,38 +20,27 @@ from scheduler_daemon.model.topology import (
 )
 from scheduler_daemon.openstack.cell_tables import Server
 
-_SMALLEST_HUGE_PAGE_KB = 1024  # some machines' ordinary pages have 64 KiB
-
 
 def numa_cells(packed: str | None) -> list[NumaCell]:
-    return [
-        NumaCell(
-            id=cell["id"],
-            memory_mb=max(cell["memory"] - _reserved_mb(cell), 0),
-            shared_cpus=format_cpus(cell.get("cpuset", ())),
-            dedicated_cpus=format_cpus(cell.get("pcpuset", ())),
-            siblings=[
-                format_cpus(core) for core in sorted(map(sorted, cell.get("siblings", ()))) if core[1:]
-            ],
-            huge_pages={
-                pages["size_kb"]: max(pages["total"] - pages.get("reserved", 0), 0)
-                for pages in cell.get("mempages", ())
-                if pages["size_kb"] >= _SMALLEST_HUGE_PAGE_KB
-            },
-            socket=cell.get("socket"),
-            physnets=sorted(cell.get("network_metadata", {}).get("physnets", ())),
-            tunneled=cell.get("network_metadata", {}).get("tunneled", False),
-        )
-        for cell in _plain(packed).get("cells", ())
-    ]
+    return [_numa_cell(cell) for cell in _plain(packed).get("cells", ())]
 
 
-def _reserved_mb(cell: dict[str, Any]) -> int:
-    """The pages that `reserved_huge_pages` keeps, of any size, are no instance's to use."""
-    kept = (
-        pages["size_kb"] * min(pages.get("reserved", 0), pages["total"]) for pages in cell.get("mempages", ())
+def _numa_cell(cell: dict[str, Any]) -> NumaCell:
+    pages, networks = cell.get("mempages", ()), cell.get("network_metadata", {})
+    bare = NumaCell(
+        id=cell["id"],
+        memory_mb=cell["memory"],
+        shared_cpus=format_cpus(cell.get("cpuset", ())),
+        dedicated_cpus=format_cpus(cell.get("pcpuset", ())),
+        siblings=[format_cpus(core) for core in sorted(map(sorted, cell.get("siblings", ()))) if core[1:]],
+        socket=cell.get("socket"),
+        physnets=sorted(networks.get("physnets", ())),
+        tunneled=networks.get("tunneled", False),
     )
-    return int(sum(kept) // 1024)
+    return with_reserved_pages(
+        with_pages(bare, {each["size_kb"]: each["total"] for each in pages}),
+        {each["size_kb"]: each.get("reserved", 0) for each in pages},
+    )
 
 
 def claimed_topologies(server: Server, node: str) -> list[dict[str, Any]] | None:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from scheduler_daemon import api
 from scheduler_daemon.model.topology import CellUse, NumaCell
@@ -256,8 +257,9 @@ def test_cpus_that_go_offline_keep_their_use_and_are_not_offered(
     before = (agent := new_agent()).step()
     with_cpus_offline(libvirt, monkeypatch, [2, 3], listed=listed)
     after = agent.step()
+    cells = [replace(before.numa[0], offline_cpus="2-3"), before.numa[1]]
     assert (after.numa, after.instances, after.inventory["PCPU"].reserved) == (
-        before.numa,
+        cells,
         before.instances,
         2,
     )

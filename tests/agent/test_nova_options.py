@@ -3,6 +3,7 @@
 import pytest
 
 from scheduler_daemon import api
+from scheduler_daemon.model.layout import Layout
 from tests.safety.nova_options import REFUSED_BY_THE_AGENT
 
 GIB_PAGE = 1 << 20
@@ -43,8 +44,8 @@ def test_the_cpu_sets(new_agent, monkeypatch, sections, cpus):
     ],
 )
 def test_reserved_pages_are_offered_to_nobody(new_agent, line, pages, memory_mb):
-    (cell,) = new_agent(CELL, DEFAULT={"reserved_huge_pages": line}).step().numa
-    assert (cell.huge_pages, cell.memory_mb) == ({GIB_PAGE: pages}, memory_mb)
+    (cell,) = Layout.of(new_agent(CELL, DEFAULT={"reserved_huge_pages": line}).step()).cells
+    assert (cell.pages_mb[GIB_PAGE], cell.memory_mb) == (1024 * pages, memory_mb)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ HONOURED = {
         reserved_host_cpus reserved_host_memory_mb reserved_host_disk_mb reserved_huge_pages vcpu_pin_set
         cpu_allocation_ratio ram_allocation_ratio disk_allocation_ratio initial_cpu_allocation_ratio
         initial_ram_allocation_ratio initial_disk_allocation_ratio enable_new_services instances_path
-        state_path pci_alias""",
+        state_path pci_alias force_raw_images""",
     "compute": """cpu_shared_set cpu_dedicated_set image_type_exclude_list
         packing_host_numa_cells_allocation_strategy""",
-    "libvirt": "cpu_power_management",
+    "libvirt": "cpu_power_management cpu_mode cpu_models cpu_model_extra_flags",
     "pci": "alias",
     "placement": "auth_type auth_section",
     "workarounds": "disable_fallback_pcpu_query",

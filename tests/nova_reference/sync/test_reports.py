@@ -126,11 +126,12 @@ def test_a_place_among_numa_cells_is_given_once_the_compute_has_claimed(cloud, m
     assert mirror.node("a").numa == [
         NumaCell(
             id=0,
-            memory_mb=4096 - 48,  # less the reserved pages
+            memory_mb=4096,
             shared_cpus="0-1",
             dedicated_cpus="2-5",
             siblings=["0-1", "2-3", "4-5"],
-            huge_pages={2048: 1000},
+            huge_pages={2048: 1024},
+            reserved_huge_pages={2048: 24},
             socket=0,
             physnets=["edge"],
         )
