@@ -10,7 +10,11 @@ _SIZES = [(1, 2048), (1, 4096), (2, 2048), (2, 4096), (4, 8192), (6, 8192)]
 _FULL = 0.85  # of the vCPUs that run; pending claims take much of the rest
 _GROUP_LIMITS = [1, None, 1, 2, None] * 5
 _BURST = 12  # requests in a row that share a group, so that its members race each other
-GROUPS = {str(uuid.uuid5(uuid.NAMESPACE_OID, f"group-{n}")): most for n, most in enumerate(_GROUP_LIMITS)}
+_RARE = 200  # further affinity groups, which mostly have one member or none
+GROUPS = {
+    str(uuid.uuid5(uuid.NAMESPACE_OID, f"group-{n}")): most
+    for n, most in enumerate(_GROUP_LIMITS + [None] * _RARE)
+}
 IN_RACK = {group: most for number, (group, most) in enumerate(GROUPS.items()) if most and number % 2}
 TENANTS = ("red", "blue")
 
@@ -26,7 +30,7 @@ class Conductor:
             is_full = self._fullness() > _FULL
             if self._chance(0.3) and (taken := self._take_idle(lambda host: host.is_dead)):
                 self._move(*taken)
-            elif (is_full or self._chance(0.2)) and (taken := self._take_idle()):
+            elif (is_full or self._chance(0.2)) and (taken := self._take_idle(self._is_noticed)):
                 instance, host = taken
                 if is_full and self._chance(0.8):
                     host.free(instance)
@@ -36,10 +40,13 @@ class Conductor:
                     continue
             self._boot()
 
-    def _boot(self):
+    def _boot(self, group=None):
         count = self._random.choice([1, 1, 1, 2, 3])
         instances = [str(uuid.UUID(int=self._random.getrandbits(128), version=4)) for _ in range(count)]
-        group = list(GROUPS)[self._caller.selects // _BURST % len(GROUPS)] if self._chance(0.7) else None
+        if not group and self._chance(0.1):
+            group = self._random.choice(list(GROUPS)[-_RARE:])
+        elif not group and self._chance(0.7):
+            group = list(GROUPS)[self._caller.selects // _BURST % len(_GROUP_LIMITS)]
         holding = Holding(self._random.choice(_SIZES), group)
         request = self._caller.request(
             "select", instances, holding=holding, tenant=self._random.choice(TENANTS)
@@ -61,6 +68,8 @@ class Conductor:
         answer = self._select(request)
         if answer and (earlier := self._last_calls.pop(instance, None)):
             self._send(earlier)  # as a copy would that comes late
+        if answer and holding.group and self._chance(0.5):
+            self._boot(holding.group)  # while the member holds both its ends
         target = self._build(request, instance, answer[0]) if answer else None
         if target and target is not source:
             source.free(instance)
@@ -93,12 +102,16 @@ class Conductor:
         self._send(self._last_calls[instance])
         return None
 
-    def _take_idle(self, wanted=lambda host: True):
+    def _take_idle(self, wanted):
         if found := [each for each in self._idle.copy() if wanted(each[1])]:
             with suppress(ValueError):  # another conductor has taken it
                 self._idle.remove(taken := self._random.choice(found))
                 return taken
         return None
+
+    def _is_noticed(self, host):
+        """Few guests leave a host that has only just fallen silent, so that most wait to be evacuated."""
+        return not host.is_silent or self._chance(0.1)
 
     def _fullness(self):
         used = sum(each.size[0] for host in self._hosts.values() for each in host.running.values())

@@ -15,11 +15,15 @@ class Host:
         self._config, self._history = config, history
         self._lock = threading.Lock()
         self._agent = None
-        self._agent_returns_at = 0.0
+        self._agent_returns_at = self._down_at = 0.0
+
+    @property
+    def is_silent(self):
+        return not self._agent
 
     @property
     def is_dead(self):
-        return not self._agent
+        return self.is_silent and time.monotonic() > self._down_at
 
     def accept(self, instance, holding):
         """A host without an agent takes no builds."""
@@ -40,6 +44,7 @@ class Host:
         with self._lock:
             self._drop_agent()
             self._agent_returns_at = time.monotonic() + seconds
+            self._down_at = time.monotonic() + self._config.settings.general.service_down_time
 
     def beat(self, stopping):
         while not stopping.wait(self._config.settings.general.report_interval):
