@@ -1,3 +1,4 @@
+import os
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -6,7 +7,7 @@ from typing import Any
 from oslo_config import cfg
 
 from scheduler_daemon.conf import names
-from scheduler_daemon.conf.ini import Entry, read_entries, tidy_value
+from scheduler_daemon.conf.ini import Entry, list_items, read_entries, tidy_value
 from scheduler_daemon.conf.registration import DEFAULT, LIBRARY_DEFAULTS, known_options, list_opts, section_of
 from scheduler_daemon.conf.settings import NOVAS_FILTERS, Settings
 from scheduler_daemon.formats import typed
@@ -32,6 +33,15 @@ class InvalidOptions(InvalidInput):
         self.problems, self.rest = problems, rest
 
 
+class _Options(cfg.ConfigOpts):
+    def register_opt(self, *arguments: Any, **options: Any) -> bool:
+        """A library registers its options again, and oslo.config refuses a deprecated one once it is read."""
+        try:
+            return bool(super().register_opt(*arguments, **options))
+        except cfg.DuplicateOptError:
+            return False
+
+
 class Config:
     """Options come from `files`, then the `*.conf` files in `dirs`, then `overrides`; later ones win.
 
@@ -41,15 +51,15 @@ class Config:
 
     def __init__(
         self,
-        files: Iterable[str | Path] = (),
-        dirs: Iterable[str | Path] = (),
+        files: str | Path | Iterable[str | Path] = (),
+        dirs: str | Path | Iterable[str | Path] = (),
         overrides: Overrides | None = None,
     ) -> None:
-        self._sources = (list(files), list(dirs), overrides or {})
+        self._sources = (_listed(files), _listed(dirs), overrides or {})
         self._renamed: list[str] = []
         self._problems: list[str] = []
         self._entries = self._merge(self._read(*self._sources))
-        self.oslo = cfg.ConfigOpts()
+        self.oslo: cfg.ConfigOpts = _Options()
         self._copy_into(self.oslo)
         for section, options in known_options().items():
             self.oslo.register_opts(options.values(), group=None if section == DEFAULT else section)
@@ -128,7 +138,7 @@ class Config:
             yield "[DEFAULT] report_interval is not below service_down_time, so healthy nodes will look down"
         if scheduler.discover_hosts_in_cells_interval > 0:
             yield (
-                f"{self._name('scheduler', 'discover_hosts_in_cells_interval')} does nothing here;"
+                f"{self.name_of('scheduler', 'discover_hosts_in_cells_interval')} does nothing here;"
                 " run `nova-manage cell_v2 discover_hosts` from a timer"
             )
 
@@ -139,7 +149,12 @@ class Config:
     def _copy_into(self, conf: cfg.ConfigOpts) -> None:
         sections: dict[str, dict[str, list[str]]] = {}
         for (section, key), entries in self._entries.items():
-            sections.setdefault(section, {})[key] = [self._expanded(entry.value) for entry in entries]
+            values = [self._expanded(entry.value) for entry in entries]
+            if entries[-1].is_list and isinstance(entries[-1].option, cfg.MultiStrOpt):
+                values = ",".join(values).split(",")
+            sections.setdefault(section, {})[key] = values
+        # It would raise wherever a library happens to read an old name, even in a reload.
+        sections.get(DEFAULT, {}).pop("fatal_deprecations", None)
         conf([], default_config_files=[], default_config_dirs=[])
         # oslo.config has no public way to take values that were parsed elsewhere.
         conf._namespace._add_parsed_config_file("configuration", sections, sections)  # type: ignore[union-attr]
@@ -169,10 +184,7 @@ class Config:
         entries = [entry for path in self._paths(files, dirs, overrides) for entry in read_entries(path)]
         for section, options in overrides.items():
             for key, value in options.items():
-                text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-                entries.append(
-                    Entry(section, key, "" if value is None else text.replace("$", "$$"), "overrides")
-                )
+                entries.append(Entry(section, key, _as_written(value).replace("$", "$$"), "overrides"))
         return entries
 
     def _merge(self, entries: list[Entry]) -> dict[tuple[str, str], list[Entry]]:
@@ -204,7 +216,7 @@ class Config:
             for field in Settings.__struct_fields__
         }
         paths = data["filter_scheduler"]["available_filters"]
-        data["filter_scheduler"]["available_filters"] = re.findall(r"[^,\s]+", ",".join(paths))
+        data["filter_scheduler"]["available_filters"] = list_items(",".join(paths))
         for section, key in (("pci", "alias"), ("general", "reserved_huge_pages")):
             data[section][key] = [text for text in data[section][key] if text]
         while True:
@@ -212,25 +224,38 @@ class Config:
                 return typed.parse(data, Settings)
             except typed.FieldError as error:
                 section, key = map(str, error.place[:2])
-                self._problems.append(f"{self._name(section_of(section), key)}: {error.problem}")
+                self._problems.append(f"{self.name_of(section_of(section), key)}: {error.problem}")
                 del data[section][key]
 
     def _value(self, section: str, key: str) -> Any:
         option = known_options()[section][key]
+        if isinstance(option, cfg.ListOpt) and (text := os.environ.get(f"OS_{section}__{key}".upper())):
+            self.oslo.set_override(key, list_items(text), None if section == DEFAULT else section)
         try:
             return self.oslo[key] if section == DEFAULT else self.oslo[section][key]
         except (cfg.NoSuchOptError, cfg.TemplateSubstitutionError, RecursionError):
             problem = "holds a $ that names no option; write $$ for a dollar sign"
         except (cfg.Error, ValueError) as error:
             problem = "is not valid" if option.secret else _what_is_wrong(option, error)
-        self._problems.append(f"{self._name(section, key)}: {problem}")
+        self._problems.append(f"{self.name_of(section, key)}: {problem}")
         default = LIBRARY_DEFAULTS.get((section, key), option.default)
         self.oslo.set_override(key, default, None if section == DEFAULT else section)
         return default
 
-    def _name(self, section: str, key: str) -> str:
+    def name_of(self, section: str, key: str) -> str:
+        """Return an option's name, after the file and the line that set it."""
         entries = self._entries.get((section, key))
         return str(entries[-1]) if entries else f"[{section}] {key}"
+
+
+def _listed(paths: str | Path | Iterable[str | Path]) -> list[str | Path]:
+    return [paths] if isinstance(paths, str | Path) else list(paths)
+
+
+def _as_written(value: object) -> str:
+    if not isinstance(value, list | tuple | set | frozenset):
+        return "" if value is None else str(value)
+    return ",".join(f'"{item}",' if re.fullmatch(r'[^"]* [^"]*', str(item)) else str(item) for item in value)
 
 
 def _what_is_wrong(option: cfg.Opt, error: Exception) -> str:

@@ -17,6 +17,11 @@ from scheduler_daemon.model.text import read_text
 _SECTION = re.compile(r"\[\s*([^\]\[,'\"]+?)\s*\]\s*([#;].*)?")
 _ASSIGNMENT = re.compile(r"([^=:]+?)\s*[=:]\s*(.*)")
 _END_COMMENT = re.compile(r"(^|\s)[#;].*")
+_SPACED_SEMICOLONS = re.compile(r"[^\s;#]+(\s*;\s*[^\s;#]+){2,}\s*;?\s*(\s#.*)?")
+_ITEM_OR_COMMENT = re.compile(r"([^;#]*[^\s;#])\s+;\s*([^\s;#]+)\s*(\s#.*)?")
+_ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^,;\s][^,;\n]*)""")
+# Each line of these gives one item to oslo.config, but people write them as lists too.
+_REPEATED_LISTS = {("filter_scheduler", "available_filters"), ("oslo_messaging_notifications", "driver")}
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 
 
@@ -30,6 +35,10 @@ class Entry:
     @property
     def option(self) -> cfg.Opt | None:
         return known_options().get(self.section, {}).get(self.key)
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.option, cfg.ListOpt) or (self.section, self.key) in _REPEATED_LISTS
 
     def __str__(self) -> str:
         return f"{self.origin}: [{self.section}] {self.key}"
@@ -80,13 +89,32 @@ def tidy_value(entry: Entry) -> str:
     if quoted := re.fullmatch(r"""(["'])((?:(?!\1).)*)\1\s*([#;].*)?""", value):
         value = quoted[2]
     elif not entry.key.endswith(("password", "_format_string")):
-        value = "\n".join(_END_COMMENT.sub("", line).strip() for line in value.split("\n")).strip()
+        value = "\n".join(_without_comment(entry, line) for line in value.split("\n")).strip()
     if _UNDECODABLE.search(value):
         raise InvalidInput(f"{entry}: not valid Unicode; save the file as UTF-8")
-    if isinstance(option, cfg.ListOpt):
-        items = re.split(r"[,\n]", value[1:-1] if value[:1] + value[-1:] == "[]" else value)
-        return ",".join(_unquoted(item.strip()) for item in items if item.strip())
-    return value
+    return ",".join(list_items(value)) if entry.is_list else value
+
+
+def list_items(text: str) -> list[str]:
+    """Split at commas, semicolons and lines, and at spaces outside quotes and NAME=VALUE pairs."""
+    items: list[str] = []
+    for double, single, bare in _ITEM.findall(text[1:-1] if text[:1] + text[-1:] == "[]" else text):
+        is_several = "=" not in bare or all(re.fullmatch("[^=]+=[^=]+", word) for word in bare.split())
+        items += bare.split() if bare and is_several else [(double or single or bare).strip()]
+    return [item for item in items if item]
+
+
+def _without_comment(entry: Entry, line: str) -> str:
+    """In a list, a semicolon after a space may start a comment or part two items."""
+    if entry.is_list and _SPACED_SEMICOLONS.fullmatch(line):
+        return re.sub(r"\s#.*", "", line)
+    doubt = entry.is_list and _ITEM_OR_COMMENT.fullmatch(line)
+    if doubt and not ("," in doubt[1] and re.fullmatch("[A-Z]?[a-z]+", doubt[2])):
+        raise InvalidInput(
+            f"{entry}: what follows the ; may be an item or a comment;"
+            " put a comma before an item, or # before a comment"
+        )
+    return _END_COMMENT.sub("", line).strip()
 
 
 def _unquoted(text: str) -> str:

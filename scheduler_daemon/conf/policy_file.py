@@ -1,5 +1,6 @@
 import msgspec
 
+from scheduler_daemon.conf.ini import list_items
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.documents import Document, read_document
@@ -49,5 +50,5 @@ def _as_in_a_config_file(value: object, current: object) -> object:
     if not isinstance(value, str) or isinstance(current, str):
         return value
     if isinstance(current, list):
-        return [item.strip() for item in value.split(",") if item.strip()]
+        return list_items(value)
     return typed.Unquoted(value)
