@@ -93,7 +93,10 @@ class Store:
         """Return the raw reply. `then` follows in the same round trip, and gets its reply unless it fails."""
         commands = [command, then] if then else [command]
         with self.translating_errors():
-            if isinstance((replies := self._exchange(commands))[0], NoScriptError):
+            replies = self._exchange(commands)
+            for _ in range(2):  # a demoted primary may lack the script, and then the new one too
+                if not isinstance(replies[0], NoScriptError):
+                    break
                 self.redis.script_load(_source(command.script))
                 replies = self._exchange(commands)
             if isinstance(replies[0], redis.ResponseError):

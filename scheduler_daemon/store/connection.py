@@ -16,6 +16,7 @@ from scheduler_daemon.model.text import mask_passwords
 
 _SENTINEL_PORT = 26379
 _SENTINEL_SECONDS = 1.0  # each is asked in turn, so a dead one must not use up a request's time
+_NOT_THE_PRIMARY = re.compile("read only replica|Link with MASTER is down|Not enough good replicas")
 _TLS_FILES = {"tls_ca_file": "ssl_ca_certs", "tls_cert_file": "ssl_certfile", "tls_key_file": "ssl_keyfile"}
 
 
@@ -47,6 +48,7 @@ def new_client(store: options.Store) -> redis.Redis:
         arguments |= parse_url(store.url)  # type: ignore[no-untyped-call]
         if store.sentinels:
             return _through_sentinels(store, arguments)
+        arguments["connection_class"] = _leaving_replicas(arguments.get("connection_class", redis.Connection))
         pool = redis.ConnectionPool(**arguments)
         pool.connection_class(**pool.connection_kwargs)  # refuses an unknown parameter of the URL
         return redis.Redis(connection_pool=pool)
@@ -55,6 +57,36 @@ def new_client(store: options.Store) -> redis.Redis:
             "[store] url is not valid; expected redis://HOST:PORT/DB, rediss://… or unix://PATH,"
             " with any / ? # or @ in a password percent-encoded"
         ) from None
+
+
+def _leaving_replicas(base: Any) -> Any:
+    """Return a class for one pool's connections, which all connect again when one finds no primary.
+
+    A name, a virtual address or a proxy leads new connections to the new primary, but leaves old ones open.
+    """
+
+    class Connection(base):  # type: ignore[misc]
+        demotions = 0  # that any of them has met
+        _demotions_left = 0
+
+        def connect(self) -> None:
+            """The pool calls this whenever it hands the connection out."""
+            if self._demotions_left != Connection.demotions:
+                self._demotions_left = Connection.demotions
+                self.disconnect()  # one that only reads would never find out
+            super().connect()
+
+        def read_response(self, *arguments: Any, **options: Any) -> Any:
+            try:
+                return super().read_response(*arguments, **options)
+            except redis.ResponseError as error:
+                if not _NOT_THE_PRIMARY.search(str(error)):
+                    raise
+                Connection.demotions += 1
+                self.disconnect()
+                raise redis.ConnectionError(str(error)) from None
+
+    return Connection
 
 
 def _tls_files(store: options.Store) -> dict[str, Any]:
