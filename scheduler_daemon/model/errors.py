@@ -33,6 +33,10 @@ class InvalidRequest(InvalidInput):
     """A request is malformed or contradicts itself. Nothing was claimed."""
 
 
+class InvalidField(InvalidRequest, ValueError):
+    """A request's part cannot be built. As a ValueError, it gets its place from whatever parses the part."""
+
+
 class UnsupportedRequest(InvalidRequest):
     """A request needs something that this scheduler cannot check."""
 

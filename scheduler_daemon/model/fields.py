@@ -1,7 +1,8 @@
+import re
 import uuid
 from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, json, to_builtins
 
@@ -35,6 +36,22 @@ _NAMESPACE = uuid.UUID("6f0c1f0e-52b5-4f0b-9d7e-3a41c8a7b9d2")
 
 def derived_uuid(kind: str, name: str) -> str:
     return str(uuid.uuid5(_NAMESPACE, f"{kind}:{name}"))
+
+
+def lowercase_uuid(value: Any) -> Any:
+    """Return a UUID, given as text or as an object, as text. Anything else is left for a check to refuse."""
+    if isinstance(value, str):
+        return value.lower()
+    return str(value) if isinstance(value, uuid.UUID) else value
+
+
+def is_uuid(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(_UUID, value))
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return a collection's items; anything else, text included, is one item."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
 
 
 def require_distinct(what: str, values: Iterable[str]) -> None:

@@ -1,11 +1,13 @@
 """The names are those of Nova's RequestSpec."""
 
 from collections.abc import Mapping
+from itertools import filterfalse
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, ValidationError, convert, field
 from msgspec.structs import force_setattr, replace
 
+from scheduler_daemon.model.errors import InvalidField
 from scheduler_daemon.model.fields import (
     MAX_INSTANCES,
     Amount,
@@ -17,8 +19,11 @@ from scheduler_daemon.model.fields import (
     Signed,
     Symbol,
     Uuid,
+    as_list,
     canonical_json,
     derived_uuid,
+    is_uuid,
+    lowercase_uuid,
     require_distinct,
 )
 from scheduler_daemon.model.image_properties import canonical_properties
@@ -75,6 +80,10 @@ class Image(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def __post_init__(self) -> None:
         if self.properties:
+            if not isinstance(self.properties, Mapping) or not all(
+                isinstance(key, str) for key in self.properties
+            ):
+                raise InvalidField("properties: expected a mapping whose keys are text")
             force_setattr(self, "properties", canonical_properties(self.properties))
 
     def text_properties(self) -> dict[str, str]:
@@ -88,7 +97,19 @@ class GroupRules(Struct, frozen=True, omit_defaults=True):
 
     def __post_init__(self) -> None:
         if self.max_server_per_domain and not self.spread_by:
-            raise ValueError("max_server_per_domain needs spread_by")
+            raise InvalidField("max_server_per_domain needs spread_by")
+
+
+def _as_rules(rules: object) -> GroupRules:
+    given = rules or {}
+    if not isinstance(given, Mapping):
+        raise InvalidField("rules: expected GroupRules or a mapping")
+    for key in given.keys() - GroupRules.__struct_fields__:
+        raise InvalidField(f"rules: unknown key {key!r}; expected {', '.join(GroupRules.__struct_fields__)}")
+    try:
+        return convert(dict(given), GroupRules, strict=False)  # Nova keeps the numbers as text
+    except ValidationError as error:
+        raise InvalidField(f"rules: {error}") from None
 
 
 class HardPolicy(Struct, frozen=True, omit_defaults=True):
@@ -115,10 +136,12 @@ class ServerGroup(Struct, frozen=True, kw_only=True):
     user_id: str | None = None
 
     def __post_init__(self) -> None:
-        force_setattr(self, "uuid", self.uuid and self.uuid.lower())
-        force_setattr(self, "members", [member.lower() for member in self.members])
+        force_setattr(self, "uuid", lowercase_uuid(self.uuid))
+        force_setattr(self, "members", list(map(lowercase_uuid, as_list(self.members or ()))))
+        if not isinstance(self.rules, GroupRules):
+            force_setattr(self, "rules", _as_rules(self.rules))
         if self.rules.spread_by and self.policy != "anti-affinity":
-            raise ValueError("rules.spread_by needs the policy anti-affinity")
+            raise InvalidField("rules.spread_by needs the policy anti-affinity")
 
     @property
     def policies(self) -> list[str]:
@@ -137,7 +160,7 @@ class Cell(Struct, frozen=True, kw_only=True):
     disabled: bool = False
 
     def __post_init__(self) -> None:
-        force_setattr(self, "uuid", self.uuid.lower())
+        force_setattr(self, "uuid", lowercase_uuid(self.uuid))
 
 
 class Destination(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -149,6 +172,25 @@ class Destination(Struct, frozen=True, kw_only=True, omit_defaults=True):
     allow_cross_cell_move: bool = False
     aggregates: list[str] = []  # each item is UUIDs joined by commas; a host needs one from each item
     forbidden_aggregates: list[str] = []
+
+    def __post_init__(self) -> None:
+        required = _aggregate_uuids("aggregates", self.aggregates)
+        forbidden = _aggregate_uuids("forbidden_aggregates", self.forbidden_aggregates)
+        force_setattr(self, "aggregates", list(map(",".join, required)))
+        force_setattr(self, "forbidden_aggregates", [uuid for item in forbidden for uuid in item])
+
+
+def _aggregate_uuids(name: str, items: object) -> list[list[str]]:
+    """Return the UUIDs in each item. A name would match no aggregate, and so would forbid none."""
+    found = []
+    for item in as_list(items or ()):
+        found.append([text.strip() for text in ",".join(map(str, as_list(item))).split(",")])
+        for text in filterfalse(is_uuid, found[-1]):
+            raise InvalidField(
+                f"{name}: expected an aggregate's UUID, as `schedctl aggregate show NAME` gives it,"
+                f" got {text[:64]!r}"
+            )
+    return found
 
 
 class TriedNode(Struct, frozen=True, kw_only=True):
@@ -196,12 +238,15 @@ class RequestSpec(Struct, frozen=True, kw_only=True):
     network_metadata: NetworkMetadata | None = None
 
     def __post_init__(self) -> None:
-        force_setattr(self, "instance_uuid", self.instance_uuid and self.instance_uuid.lower())
+        force_setattr(self, "instance_uuid", lowercase_uuid(self.instance_uuid))
         # Nova's API takes no rules of ours for a group, but it does pass any hint on.
-        group, keys = self.instance_group, self.scheduler_hints.get("spread_by")
+        group, hints = self.instance_group, self.scheduler_hints
+        if not (isinstance(hints, dict) and isinstance(group, ServerGroup | None)):
+            return  # the client parses such a spec before it sends it
+        keys = list(map(str, as_list(hints.get("spread_by") or ())))
         if keys and not (group and group.rules.spread_by):
             if not group or group.policy != "anti-affinity" or len(keys) > 1 or not 0 < len(keys[0]) <= 255:
-                raise ValueError("the hint spread_by takes one aggregate key, and an anti-affinity group")
+                raise InvalidField("the hint spread_by takes one aggregate key, and an anti-affinity group")
             force_setattr(
                 self, "instance_group", replace(group, rules=replace(group.rules, spread_by=keys[0]))
             )
@@ -256,7 +301,7 @@ class SelectCall(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         if self.instance_uuids:
-            force_setattr(self, "instance_uuids", [uuid.lower() for uuid in self.instance_uuids])
+            force_setattr(self, "instance_uuids", list(map(lowercase_uuid, self.instance_uuids)))
             require_distinct("instance_uuids:", self.instance_uuids)
 
     @property
