@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -14,8 +15,10 @@ from scheduler_daemon.model.fields import (
     Symbol,
     Uuid,
     UuidOrEmpty,
+    as_list,
     canonical_json,
     derived_uuid,
+    lowercase_uuid,
     require_distinct,
 )
 from scheduler_daemon.model.topology import (
@@ -43,9 +46,9 @@ class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
     allocations: dict[Name, dict[Symbol, Amount]] | None = None  # by provider, its part of `resources`
 
     def __post_init__(self) -> None:
-        force_setattr(self, "uuid", self.uuid.lower())
+        force_setattr(self, "uuid", lowercase_uuid(self.uuid))
         if self.group:
-            force_setattr(self, "group", self.group.lower())
+            force_setattr(self, "group", lowercase_uuid(self.group))
 
 
 class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -74,11 +77,12 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def __post_init__(self) -> None:
         force_setattr(self, "node", self.node or self.host)
-        force_setattr(self, "uuid", self.uuid.lower() or derived_uuid("node", self.node))
-        force_setattr(self, "cell", self.cell.lower())
-        require_distinct("instance", [instance.uuid for instance in self.instances])
-        if self.numa or self.providers:
-            check_parts(self.numa, self.providers)
+        force_setattr(self, "uuid", lowercase_uuid(self.uuid) or derived_uuid("node", self.node))
+        force_setattr(self, "cell", lowercase_uuid(self.cell))
+        with suppress(AttributeError):  # parts that a program gave as dicts are checked when it reports them
+            require_distinct("instance", [instance.uuid for instance in self.instances])
+            if self.numa or self.providers:
+                check_parts(self.numa, self.providers)
 
     def packed_facts(self) -> bytes:
         return canonical_json(replace(self, instances=[]))
@@ -94,8 +98,8 @@ class Aggregate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     providers: list[Provider] = []  # that its hosts share; the same name elsewhere is the same provider
 
     def __post_init__(self) -> None:
-        force_setattr(self, "hosts", tuple(self.hosts))  # long, and shared with every plugin
-        force_setattr(self, "uuid", self.uuid.lower() or derived_uuid("aggregate", self.name))
+        force_setattr(self, "hosts", tuple(as_list(self.hosts)))  # long, and shared with every plugin
+        force_setattr(self, "uuid", lowercase_uuid(self.uuid) or derived_uuid("aggregate", self.name))
 
     @property
     def availability_zone(self) -> str | None:

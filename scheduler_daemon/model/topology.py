@@ -16,6 +16,7 @@ from scheduler_daemon.model.fields import (
     Ratio,
     Symbol,
     UuidOrEmpty,
+    lowercase_uuid,
     require_distinct,
 )
 
@@ -128,7 +129,7 @@ class Provider(Struct, frozen=True, kw_only=True, omit_defaults=True):
     traits: list[Symbol] = []
 
     def __post_init__(self) -> None:
-        force_setattr(self, "uuid", self.uuid.lower())
+        force_setattr(self, "uuid", lowercase_uuid(self.uuid))
 
 
 class CellUse(Struct, frozen=True, kw_only=True, omit_defaults=True):

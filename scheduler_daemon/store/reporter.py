@@ -66,7 +66,7 @@ class Reporter:
 
     def report(self, node: Node) -> None:
         """Replace the node's whole state. If Redis is away this raises, and a later heartbeat delivers it."""
-        report = pack_report(checked(node))
+        report = pack_report(node := checked(node))
         with self._lock:
             registration = self._registrations.setdefault(node.node, _Registration())
             registration.report, registration.digest = report, digest_of(report)
