@@ -5,12 +5,11 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from oslo_log import formatters, log
-
 from scheduler_daemon import __version__
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.model.errors import InvalidInput, SchedulerError
 from scheduler_daemon.model.text import printable
+from scheduler_daemon.service.log_setup import logging_warnings, set_up_logging
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -58,25 +57,9 @@ def read_config(arguments: argparse.Namespace) -> Config:
 
 
 def log_as_a_service(config: Config, name: str) -> None:
-    try:
-        log.setup(config.oslo, name)
-    except (OSError, log.LogConfigError) as error:
-        raise InvalidInput(f"Cannot set up logging: {error}") from None
-    # oslo.log would append the error that is being handled, unescaped, to lines that have just stated it.
-    formatters._get_error_summary = lambda record: ""
-    logging.getLogger("oslo.messaging._drivers.impl_rabbit").addFilter(_QuorumAdviceOnce())
-
-
-class _QuorumAdviceOnce(logging.Filter):
-    """oslo.messaging repeats its advice on quorum queues for every transport of every worker."""
-
-    _given = False
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        if not str(record.msg).startswith("Quorum queues are disabled"):
-            return True
-        first, self._given = not self._given, True
-        return first
+    warnings = logging_warnings(config)
+    set_up_logging(config, name)
+    log_warnings(warnings)
 
 
 def log_warnings(warnings: Iterable[str]) -> None:

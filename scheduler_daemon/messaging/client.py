@@ -3,18 +3,25 @@ import os
 import secrets
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any, Self
+from uuid import UUID
 
 import msgspec
 import oslo_messaging
 
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.formats.wire_requests import spec_object
+from scheduler_daemon.formats import typed
+from scheduler_daemon.formats.python_values import plain_data
+from scheduler_daemon.formats.request_spec import parse_spec
+from scheduler_daemon.formats.wire_requests import as_invalid_request, spec_object
 from scheduler_daemon.formats.wire_selections import parse_reply
 from scheduler_daemon.messaging import transport
+from scheduler_daemon.messaging.declarations import check_for_client
 from scheduler_daemon.messaging.wire_errors import from_wire
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import SchedulerUnavailable
+from scheduler_daemon.model.fields import Uuid, as_list
 from scheduler_daemon.model.request import ReplyTo, RequestSpec
 from scheduler_daemon.model.selection import Selection
 
@@ -30,8 +37,9 @@ class SchedulerClient:
     To repeat a call safely, pass the same arguments and the same `context`.
     """
 
-    def __init__(self, config: Config, *, timeout: float | None = None) -> None:
-        transport.check_broker(config)
+    def __init__(self, config: Config, *, timeout: float | timedelta | None = None) -> None:
+        check_for_client(config)
+        timeout = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
         self._address = transport.broker_address(config)
         self._timeout = timeout or config.oslo.rpc_response_timeout
         self._transport = transport.rpc_transport(config)
@@ -48,19 +56,19 @@ class SchedulerClient:
     def select_destinations(
         self,
         spec: RequestSpec,
-        instance_uuids: Iterable[str] | None,
+        instance_uuids: Iterable[str | UUID] | None,
         *,
         alternates: bool = True,
         context: Context | None = None,
     ) -> list[list[Selection]]:
         """Return each instance's claimed primary, then its alternates. With no UUIDs, claim nothing."""
         args = _select_arguments(spec, instance_uuids, alternates)
-        return parse_reply(self._send(self._nova.call, context, "select_destinations", args))
+        return parse_reply(self._send(self._nova.call, _context(context), "select_destinations", args))
 
     def cast_select_destinations(
         self,
         spec: RequestSpec,
-        instance_uuids: Iterable[str],
+        instance_uuids: Iterable[str | UUID],
         reply_to: ReplyTo | None = None,
         *,
         alternates: bool = True,
@@ -69,19 +77,28 @@ class SchedulerClient:
         """Do not wait. The answer is cast to `reply_to`, where `parse_selections` reads it."""
         args = _select_arguments(spec, instance_uuids, alternates)
         if reply_to:
-            args["reply_to"] = msgspec.to_builtins(reply_to)
-        self._send(self._nova.cast, context, "select_destinations", args)
+            args["reply_to"] = msgspec.to_builtins(_checked("reply_to", reply_to, ReplyTo))
+        self._send(self._nova.cast, _context(context), "select_destinations", args)
 
     def claim(
-        self, spec: RequestSpec, instance_uuid: str, node_uuid: str, *, context: Context | None = None
+        self,
+        spec: RequestSpec,
+        instance_uuid: str | UUID,
+        node_uuid: str | UUID,
+        *,
+        context: Context | None = None,
     ) -> bool:
         """Create, move or renew an instance's claim on one node. False leaves things as they were."""
-        args = {"spec_obj": spec_object(spec), "instance_uuid": instance_uuid, "node_uuid": node_uuid}
-        return bool(self._send(self._own.call, context, "claim", args))
+        args = {
+            "spec_obj": spec_object(_checked_spec(spec)),
+            "instance_uuid": _checked("instance_uuid", instance_uuid, Uuid),
+            "node_uuid": _checked("node_uuid", node_uuid, Uuid),
+        }
+        return bool(self._send(self._own.call, _context(context), "claim", args))
 
-    def release(self, instance_uuids: Iterable[str], *, context: Context | None = None) -> None:
+    def release(self, instance_uuids: Iterable[str | UUID], *, context: Context | None = None) -> None:
         """Drop these instances' pending claims."""
-        self._send(self._own.call, context, "release", {"instance_uuids": list(instance_uuids)})
+        self._send(self._own.call, _context(context), "release", {"instance_uuids": _uuids(instance_uuids)})
 
     def close(self) -> None:
         # An idle reply listener takes seconds to notice; it finishes by itself.
@@ -113,15 +130,37 @@ class SchedulerClient:
         raise SchedulerUnavailable(f"The broker at {self._address} {problem}")
 
 
+def _checked(name: str, value: object, kind: Any) -> Any:
+    with as_invalid_request():
+        return typed.parse(plain_data(value, (name,)), kind, (name,), source="json")
+
+
+def _checked_spec(spec: object) -> RequestSpec:
+    """Constructing a spec checks no types, and its parts may be dicts with a request file's keys."""
+    with as_invalid_request():
+        return parse_spec(plain_data(spec, ("spec_obj",)), ("spec_obj",), "json")
+
+
+def _uuids(given: object) -> list[str]:
+    return list(_checked("instance_uuids", as_list(given), list[Uuid]))
+
+
+def _context(given: Any) -> Context | None:
+    if given is None or isinstance(given, Context):
+        return given
+    values = given.to_dict() if hasattr(given, "to_dict") else given  # as oslo.context's has
+    return Context.from_dict(_checked("context", values, dict[str, Any]))
+
+
 def _select_arguments(
-    spec: RequestSpec, instance_uuids: Iterable[str] | None, alternates: bool
+    spec: RequestSpec, instance_uuids: Iterable[str | UUID] | None, alternates: bool
 ) -> dict[str, Any]:
-    uuids = None if instance_uuids is None else list(instance_uuids)
+    spec, uuids = _checked_spec(spec), None if instance_uuids is None else _uuids(instance_uuids)
     if uuids and spec.instance_uuid is None:
         spec = msgspec.structs.replace(spec, instance_uuid=uuids[0], num_instances=len(uuids))
     return {
         "spec_obj": spec_object(spec),
         "instance_uuids": uuids,
         "return_objects": True,
-        "return_alternates": alternates,
+        "return_alternates": bool(alternates),
     }

@@ -1,5 +1,6 @@
 """These hooks reach into oslo.messaging's private parts. setup.cfg bounds its version for this."""
 
+import copy
 import logging
 import threading
 import time
@@ -7,10 +8,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import oslo_messaging
+from kombu.entity import Queue
 from oslo_context.context import RequestContext
+from oslo_messaging._drivers import amqpdriver, impl_rabbit
 from oslo_messaging.rpc.server import RPCServer
 from oslo_messaging.transport import NotificationTransport
 from oslo_utils.excutils import forever_retry_uncaught_exceptions
+
+from scheduler_daemon.messaging.failover import switch_to_a_live_broker
 
 LOG = logging.getLogger(__name__)
 
@@ -22,16 +27,107 @@ _POLL_SECONDS = 0.25
 _STUCK_SECONDS = 30  # with one request, as on a broker that blocks replies
 
 
-def connect_once(transport: Any) -> None:
-    if hasattr(transport._driver, "_get_connection"):
+class _ConnectionToALiveBroker(impl_rabbit.Connection):  # type: ignore[misc]
+    _is_new = True
+
+    def ensure_connection(self) -> None:
+        if self._is_new:
+            self._is_new = False
+            switch_to_a_live_broker(self.connection)
+        super().ensure_connection()
+
+
+def is_amqp(transport: Any) -> bool:
+    return isinstance(transport._driver, impl_rabbit.RabbitDriver)
+
+
+def prefer_live_brokers(transport: Any) -> None:
+    if is_amqp(transport):
+        transport._driver._connection_pool.connection_cls = _ConnectionToALiveBroker
+
+
+def connect_once(transport: Any, seconds: float) -> None:
+    if is_amqp(transport):
         with transport._driver._get_connection(retry=0):
             pass
+    elif kafka := getattr(transport._driver, "pconn", None):
+        kafka._ensure_producer()
+        kafka.producer.list_topics(timeout=seconds)
 
 
 def kombu_connection(transport: Any) -> Any:
     """Return a new connection, with the hosts, credentials and TLS that oslo.messaging has worked out."""
     with transport._driver._get_connection(retry=0) as pooled:
-        return pooled.connection.connection.clone(heartbeat=0)
+        connection = pooled.connection.connection.clone(heartbeat=0)
+    switch_to_a_live_broker(connection)
+    return connection
+
+
+def queues_as_declared(transport: Any, exchange: str, topics: list[str], fanout: str = "") -> list[Any]:
+    """Return the queues, each with its exchange, that oslo.messaging would declare. This declares none."""
+    with transport._driver._get_connection(retry=0) as pooled:
+        link = copy.copy(pooled.connection)
+    consumers: list[Any] = []
+    link.declare_consumer, link._q_manager = consumers.append, None
+    for topic in topics:
+        link.declare_topic_consumer(exchange, topic)
+    if fanout:
+        link.declare_fanout_consumer(fanout, None)
+    return [
+        Queue(  # type: ignore[no-untyped-call]
+            each.queue_name,
+            each.exchange,
+            durable=each.durable,
+            auto_delete=each.queue_auto_delete,
+            queue_arguments=each.queue_arguments,
+        )
+        for each in consumers
+    ]
+
+
+def report_kafkas_losses(transport: Any, lost: Callable[[str], None]) -> None:
+    """Kafka's client takes a message at once and sends it later. oslo.messaging never asks how that went."""
+    if not (kafka := getattr(transport._driver, "pconn", None)):
+        return
+
+    def delivered(error: Any, message: Any) -> None:
+        if error:
+            lost(f"{message.topic()}: {error.str()}")
+
+    def produce(topic: str, message: bytes, poll: float) -> None:
+        kafka.producer.poll(poll)
+        try:
+            kafka.producer.produce(topic, message, on_delivery=delivered)
+        except BufferError:
+            raise  # the driver waits for room, and tries again
+        except Exception as error:
+            lost(f"{topic}: {error}")
+
+    kafka._produce_message = produce
+
+
+def flush_kafka(transport: Any, seconds: float) -> None:
+    """Send what Kafka's client holds, and drop the rest, for which a cleanup would wait five minutes."""
+    producer = getattr(getattr(transport._driver, "pconn", None), "producer", None)
+    if producer is not None and producer.flush(seconds):
+        producer.purge()
+        producer.poll(0)
+
+
+def make_kafka_client(transport: Any) -> None:
+    """Have Kafka's client check its options, with no broker to connect to."""
+    if kafka := getattr(transport._driver, "pconn", None):
+        kafka.hostaddrs = []
+        kafka._ensure_producer()
+
+
+def stop_counting_queues() -> None:
+    amqpdriver.QManager.get = lambda self: f"{self.hostname}:{self.processname}:0"
+
+
+def rabbit_options(transport: Any) -> Any:
+    """Return [oslo_messaging_rabbit] as the driver sees it, with any options in the URL's query."""
+    return transport._driver.conf.oslo_messaging_rabbit
 
 
 def poll_often(listener: Any) -> None:

@@ -9,8 +9,10 @@ from msgspec import Struct
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.messaging import transport
 from scheduler_daemon.messaging.copies import CopyReader
+from scheduler_daemon.messaging.declarations import check_for_listener
 from scheduler_daemon.messaging.hooks import poll_often
 from scheduler_daemon.messaging.queues import notification_queues
+from scheduler_daemon.model.errors import InvalidInput
 
 
 class Notification(Struct, frozen=True):
@@ -56,7 +58,12 @@ class NotificationListener:
         pool: str | None = None,
         copies: bool = False,
     ) -> None:
-        transport.check_broker(config, for_notifications=True)
+        if copies and transport.broker_url(config, for_notifications=True).transport == "kafka":
+            raise InvalidInput("Kafka has no queue that goes with its reader; name a pool to get copies")
+        if copies:
+            transport.check_broker(config, for_notifications=True)
+        else:
+            check_for_listener(config, pool)
         self._copies = CopyReader(config, lambda message: receive(_unpacked(message))) if copies else None
         if self._copies:
             return

@@ -12,7 +12,13 @@ from functools import partial
 from multiprocessing.connection import Connection
 
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.messaging.hooks import QueueingTransport, Stamped, send_stamped
+from scheduler_daemon.messaging.hooks import (
+    QueueingTransport,
+    Stamped,
+    flush_kafka,
+    report_kafkas_losses,
+    send_stamped,
+)
 from scheduler_daemon.messaging.notifications import Notifiers
 from scheduler_daemon.messaging.queues import abandoned_queues
 from scheduler_daemon.messaging.transport import notification_transport, with_timeout
@@ -37,6 +43,7 @@ class Sender:
         self._threads: list[threading.Thread] = []
         self._abandoned: Container[str] = ()  # the topics whose messages are dropped
         self._next_warning = self._next_look = 0.0
+        report_kafkas_losses(self._transport, self._drop)
 
     def put(self, message: Stamped) -> None:
         if (waiting := self._waiting.setdefault(message.topic, new := _Queue())) is new:
@@ -54,6 +61,7 @@ class Sender:
             waiting.put(None)
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
+        flush_kafka(self._transport, max(deadline - time.monotonic(), 0))
         if left := sum(waiting.qsize() for waiting in queues):
             self._next_warning = 0
             self._drop("the worker is stopping", left)

@@ -20,6 +20,11 @@ class Shortage(NamedTuple):
     runs_out: str | None
 
 
+def are_sent(config: Config) -> bool:
+    """Return whether a driver sends notifications to the broker."""
+    return bool({"messaging", "messagingv2"} & {*config.oslo.oslo_messaging_notifications.driver})
+
+
 class Notifiers:
     def __init__(self, config: Config, transport: Any) -> None:
         options, host = config.settings.notifications, config.settings.general.host

@@ -5,7 +5,7 @@ import amqp
 
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.messaging import transport
-from scheduler_daemon.messaging.hooks import kombu_connection
+from scheduler_daemon.messaging.hooks import is_amqp, kombu_connection
 
 
 class QueueState(NamedTuple):
@@ -54,7 +54,9 @@ def _publish_to_nobody(link: object) -> None:
 
 
 def _states(link: object, names: list[str]) -> dict[str, QueueState]:
-    states = {}
+    states: dict[str, QueueState] = {}
+    if not is_amqp(link):
+        return states
     with kombu_connection(link) as connection:
         for name in names:
             try:

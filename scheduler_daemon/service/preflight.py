@@ -1,3 +1,4 @@
+import socket
 from contextlib import closing
 from typing import NamedTuple
 
@@ -6,9 +7,14 @@ from scheduler_daemon.conf.config import Config, InvalidOptions
 from scheduler_daemon.conf.pairs import parse_address
 from scheduler_daemon.engine.configured_policy import load_policy
 from scheduler_daemon.engine.policy import InvalidPolicy, Policy
-from scheduler_daemon.messaging.transport import broker_address, check_broker
+from scheduler_daemon.messaging.declarations import check_for_notifier, check_for_workers
+from scheduler_daemon.messaging.notifications import are_sent
+from scheduler_daemon.messaging.transport import broker_address
 from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
+from scheduler_daemon.model.text import mask_passwords
 from scheduler_daemon.openstack.placement import PlacementClient
+from scheduler_daemon.service.log_setup import logging_warnings
+from scheduler_daemon.service.trial_start import library_errors
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import check_format
 from scheduler_daemon.store.health import eviction_problem, store_warnings
@@ -40,13 +46,32 @@ def review_config(files: list[str], dirs: list[str]) -> Review:
         lambda: settings.in_nova_cloud and PlacementClient(config),
         lambda: watched_flavors(settings),
         lambda: (broker_address(config), broker_address(config, for_notifications=True)),
-        lambda: settings.monitoring.bind and parse_address("[monitoring] bind", settings.monitoring.bind),
+        lambda: _check_bind(settings.monitoring.bind),
     ):
         try:
             check()
         except InvalidInput as error:
             errors.append(str(error))
-    return Review(policy, errors, [*config.warnings(), *(policy.warnings if policy else ())])
+    errors += [
+        each for each in library_errors(config) if not each.endswith(tuple(map(mask_passwords, errors)))
+    ]
+    return Review(
+        policy, errors, [*config.warnings(), *(policy.warnings if policy else ()), *logging_warnings(config)]
+    )
+
+
+def _check_bind(bind: str) -> None:
+    """Try the address on any port, since a running daemon holds its own."""
+    if not bind:
+        return
+    host, _ = parse_address("[monitoring] bind", bind)
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            probe.bind((host, 0))
+    except (OSError, TypeError) as error:
+        raise InvalidInput(
+            f"[monitoring] bind: cannot listen on {bind}: {getattr(error, 'strerror', error)}"
+        ) from None
 
 
 def check_servers(config: Config) -> list[str]:
@@ -56,11 +81,11 @@ def check_servers(config: Config) -> list[str]:
         if problem := eviction_problem(store):
             raise InvalidInput(problem)
         warnings = store_warnings(store)
-    check_broker(config)
-    if config.oslo.oslo_messaging_notifications.transport_url:
+    check_for_workers(config)
+    if are_sent(config):
         try:
-            check_broker(config, for_notifications=True)
-        except SchedulerUnavailable as error:
+            check_for_notifier(config)
+        except (SchedulerUnavailable, InvalidInput) as error:  # requests are still served
             warnings.append(f"Notifications cannot be sent yet: {error}")
     if config.settings.in_nova_cloud:
         try:

@@ -1,4 +1,4 @@
-"""A relay in front of a server, which can lose one reply."""
+"""A relay in front of a server, which can lose one reply, or lead new connections elsewhere."""
 
 import socket
 import socketserver
@@ -25,6 +25,11 @@ class Relay(socketserver.ThreadingTCPServer):
     def __exit__(self, *details):
         self.shutdown()
         self.server_close()
+
+
+def silent_port():
+    """A socket that takes connections and never answers, as a frozen server does."""
+    return socket.create_server(("127.0.0.1", 0), backlog=1024)
 
 
 class _Link(socketserver.BaseRequestHandler):
