@@ -32,16 +32,16 @@ def stored_hosts(store: Store) -> set[str]:
     return {decode_state(packed).host for packed in store.scan("states").values()}
 
 
-def put_novas_aggregates(store: Store, aggregates: Collection[Aggregate], once: str | None = None) -> None:
-    """Apply a cast, unless one with this `once` has been applied. Shared providers, which it lacks, stay."""
+def put_novas_aggregates(store: Store, aggregates: Collection[Aggregate], once: str | None = None) -> bool:
+    """Apply a cast, or return False if one with this `once` has been. Shared providers stay."""
     found = store.get_many("aggregates", [each.uuid for each in aggregates])
     providers = {uuid: decode_aggregate(packed).providers for uuid, packed in found.items()}
     kept = (msgspec.structs.replace(each, providers=providers.get(each.uuid, [])) for each in aggregates)
-    _write(store, list(map(to_write, kept)), once=once)
+    return _write(store, list(map(to_write, kept)), once=once)
 
 
-def delete_novas_aggregates(store: Store, aggregates: Collection[Aggregate], once: str | None = None) -> None:
-    _write(store, list(map(to_delete, aggregates)), once=once)
+def delete_novas_aggregates(store: Store, aggregates: Collection[Aggregate], once: str | None = None) -> bool:
+    return _write(store, list(map(to_delete, aggregates)), once=once)
 
 
 def replace_aggregates(store: Store, aggregates: Collection[Aggregate], leader: str) -> bool:
