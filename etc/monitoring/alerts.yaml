@@ -83,3 +83,27 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 90% of {{ $labels.resource_class }} is in use.
+      - alert: SchedulerZoneNearlyFull
+        expr: >-
+          max by (zone, resource_class) (scheduler_zone_resource_used)
+          / max by (zone, resource_class) (scheduler_zone_resource_capacity) > 0.9
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 90% of {{ $labels.resource_class }} is in use in the zone {{ $labels.zone }}.
+          description: Run `schedctl host list --zone {{ $labels.zone }}`.
+      - alert: SchedulerSharedProviderNearlyFull
+        expr: >-
+          max by (provider, resource_class) (scheduler_shared_provider_used)
+          / max by (provider, resource_class) (scheduler_shared_provider_capacity) > 0.9
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 90% of {{ $labels.resource_class }} is in use in the shared provider {{ $labels.provider }}.
+      - alert: SchedulerOmitsSeries
+        expr: max by (metric) (scheduler_omitted_series) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} series of {{ $labels.metric }} are left out."
+          description: The fullest are kept. `schedctl status -f json` has them all.

@@ -1,27 +1,40 @@
 """The real rules are asked how many more instances of one request fit."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
+from scheduler_daemon.analysis.free_room import FreeRoom
 from scheduler_daemon.engine.chain import rank_hosts
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.engine.ranking import Ranking
-from scheduler_daemon.engine.shortlist import Funnel, Shortlist
+from scheduler_daemon.engine.shortlist import Funnel, Shortlist, Step
+from scheduler_daemon.filters.parts import NUMATopologyFilter, PciPassthroughFilter, ProvidersFilter
 from scheduler_daemon.filters.resources import CapacityFilter
-from scheduler_daemon.fleet.column_cache import Column, Mask, Rows
+from scheduler_daemon.filters.shortages import shortages
+from scheduler_daemon.fleet.column_cache import Column, ColumnCache, Mask, Rows
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.planning_view import PlanningView
+from scheduler_daemon.fleet.table import NOTHING
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import InvalidRequest
 from scheduler_daemon.model.request import RequestSpec
-from scheduler_daemon.rules.request import Request, assigner_for, with_view
+from scheduler_daemon.rules.request import Request, assigner_for, view_of, with_view
 from scheduler_daemon.rules.rule import Guarantee
 
 MOST_ONE_BY_ONE = 1_000_000
+
+_ROOM_RULES = (CapacityFilter, ProvidersFilter, PciPassthroughFilter, NUMATopologyFilter)
+_UNUSED = {
+    **dict.fromkeys(("reported", "pending", "parts"), NOTHING),
+    "instances": b"[]",
+    "claims": 0,
+    "num_io_ops": 0,
+    "disk_available_least": 2**40,
+}
 
 Progress = Callable[[int], object]  # it is told how many more instances have been placed
 
@@ -30,10 +43,10 @@ Progress = Callable[[int], object]  # it is told how many more instances have be
 class Room:
     resources: dict[str, int]  # of one instance
     counts: Column
-    eligible: Mask  # in service, and of the kind that the request needs
+    eligible: Mask  # in service, and able to take one if they were empty
     stopped_by: dict[str, Mask]  # by resource class, or else by rule
-    free: dict[str, Column]
-    stranded: dict[str, Column]  # what is free even then
+    free: FreeRoom
+    stranded: FreeRoom  # what is free even then
 
     @property
     def fits(self) -> int:
@@ -62,33 +75,38 @@ class _Counter:
         self._hard_group = group if is_hard else None
 
     def count(self, progress: Progress | None) -> Room:
-        free, needed = self._free(self._view), Guarantee.PER_HOST | Guarantee.MONOTONIC
+        free, needed = self._free(self._request), Guarantee.PER_HOST | Guarantee.MONOTONIC
         filtering = (rule for rule in self._policy.rules if rule not in self._policy.weighers)
         if not self._hard_group and all(needed in rule.guarantees(self._request) for rule in filtering):
             counts = self._all_at_once()
             full = self._view.assume_many(self._demand.resources, counts)
         else:
             counts, full = self._one_by_one(progress), self._view
-        eligible, stopped_by = self._obstacles(with_view(self._request, full))
-        return Room(dict(self._demand.total), counts, eligible, stopped_by, free, self._free(full))
+        request = with_view(self._request, full)
+        steps = self._pass(request)[0].steps
+        eligible = self._eligible(steps, counts)
+        stopped_by = self._obstacles(request, steps, eligible)
+        return Room(dict(self._demand.total), counts, eligible, stopped_by, free, self._free(request))
 
     def _pass(self, request: Request, *, weigh: bool = False) -> tuple[Funnel, Shortlist]:
         funnel = Funnel(np.ones(len(self._view), bool))
         return funnel, rank_hosts(self._policy, request, funnel, self._random, weigh=weigh)
 
-    def _free(self, view: PlanningView) -> dict[str, Column]:
-        fleet = Fleet(view, self._policy.ratio_keys)
-        return {
-            name: np.maximum(fleet.pool(name).free, 0)
-            for name in ("VCPU", "MEMORY_MB", *self._demand.resources)
-        }
+    def _free(self, request: Request) -> FreeRoom:
+        return FreeRoom(Fleet(view_of(request), self._policy.ratio_keys), request)
 
     def _all_at_once(self) -> Column:
         """Bisect every host's count together."""
-        low, free = self._pass(self._request)[0].left.astype(np.int64), self._free(self._view)
+        low, fleet = (
+            self._pass(self._request)[0].left.astype(np.int64),
+            Fleet(self._view, self._policy.ratio_keys),
+        )
         if not low.any():
             return low
-        high = low * np.min([free[name] // asked for name, asked in self._demand.resources.items()], axis=0)
+        most = [
+            np.maximum(fleet.pool(name).free, 0) // asked for name, asked in self._demand.resources.items()
+        ]
+        high = low * np.min(most, axis=0)
         trial = high  # most often only capacity stops a host
         while (unsettled := low < high).any():
             loaded = self._view.assume_many(self._demand.resources, np.maximum(trial - 1, 0))
@@ -126,19 +144,42 @@ class _Counter:
         rows = self._pass(self._request)[1].rows.tolist()
         return list({self._view.records[row].host: row for row in rows}.values()) if group else rows
 
-    def _obstacles(self, request: Request) -> tuple[Mask, dict[str, Mask]]:
-        steps = self._pass(request)[0].steps
-        eligible, stopped_by = np.ones(len(self._view), bool), {}
+    def _eligible(self, steps: Mapping[str, Step], counts: Column) -> Mask:
+        eligible = np.ones(len(self._view), bool)
         for step in steps.values():
             if step.passes is not None and step.rule.run_filter_once_per_request:
                 eligible &= step.passes
-        for name, step in steps.items():
-            if (rejected := step.rejected) is None or step.rule.run_filter_once_per_request:
-                continue
-            if isinstance(step.rule, CapacityFilter):
-                for resource_class in self._demand.resources:
-                    short = ~step.rule.fits(step.fleet, request, resource_class)
-                    stopped_by[resource_class] = rejected & eligible & short
-            else:
-                stopped_by[name] = rejected & eligible
-        return eligible, stopped_by
+        if (took_none := eligible & (counts == 0)).any():
+            funnel = Funnel(took_none)
+            emptied = with_view(self._request, _emptied(self._view, took_none))
+            rank_hosts(self._policy, emptied, funnel, self._random, weigh=False)
+            for step in funnel.steps.values():
+                if step.rejected is not None and step.rule not in self._policy.group_rules:
+                    eligible &= ~step.rejected
+        return eligible
+
+    def _obstacles(self, request: Request, steps: Mapping[str, Step], eligible: Mask) -> dict[str, Mask]:
+        """Return the hosts that each shortage stops, scarce things first, and then each other rule."""
+        rejected = {
+            name: each & eligible for name, step in steps.items() if (each := step.rejected) is not None
+        }
+        for_room = [name for name in rejected if isinstance(steps[name].rule, _ROOM_RULES)]
+        full, stopped_by = np.zeros(len(eligible), bool), dict[str, Mask]()
+        for name in for_room:
+            full |= rejected[name]
+        for shortage in shortages(Fleet(view_of(request), self._policy.ratio_keys), request):
+            short = full & ~shortage.has_room
+            stopped_by[shortage.name] = short | stopped_by.get(shortage.name, False)
+            rejected |= {name: rejected[name] & ~short for name in for_room}
+        return stopped_by | rejected
+
+
+def _emptied(view: PlanningView, hosts: Mask) -> PlanningView:
+    """Return a view for reading, in which these hosts and all shared providers hold nothing."""
+    empty, has_shared = view.fork(), any(each.providers for each in view.aggregates.values())
+    empty.records, empty.claims, empty.shared_use = [*view.records], {}, {}
+    empty.cache = ColumnCache(view.cache, inherits=False)
+    # Any host may be using a shared provider without naming it.
+    for row in range(len(view)) if has_shared else hosts.nonzero()[0].tolist():
+        empty.records[row] = replace(view.records[row], **_UNUSED)
+    return empty

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler_daemon.analysis.capacity import Progress
 from scheduler_daemon.engine.decision import DecisionInputs, decide
@@ -13,6 +14,8 @@ from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.fleet import Fleet, in_service
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.fleet.planning_view import PlanningView
+from scheduler_daemon.fleet.summary import Summarizer
+from scheduler_daemon.fleet.usage import COMMON_CLASSES
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.ledger import InstanceLocations
 from scheduler_daemon.model.request import Flavor, RequestSpec, SelectCall
@@ -35,7 +38,7 @@ class Moment:
 class Outcome:
     requests: Counter[Size]
     rejected: Counter[Size] = field(default_factory=Counter)
-    peak_use: dict[str, float] = field(default_factory=lambda: dict.fromkeys(CLASSES, 0.0))
+    peak_use: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COMMON_CLASSES, 0.0))
     first_refusal: str | None = None
     timeline: list[Moment] = field(default_factory=list)
 
@@ -45,7 +48,7 @@ class Outcome:
 
     @property
     def stranded(self) -> dict[str, float]:
-        return max(self.timeline, key=lambda moment: max(moment.use.values())).stranded
+        return max(self.timeline, key=lambda moment: max(moment.use[name] for name in CLASSES)).stranded
 
 
 def simulate(
@@ -57,6 +60,19 @@ def simulate(
 ) -> Outcome:
     """A rejected request does not come back. Builds take no time, and the fleet's own instances never end."""
     return _Replay(policy, fleet, trace, seed).run(progress)
+
+
+def without_instances(fleet: FleetSnapshot) -> FleetSnapshot:
+    """Return the same hosts empty, for a trace that has their instances among its rows."""
+    nodes = [
+        replace(
+            each,
+            pending=[],
+            report=replace(each.report, instances=[], num_io_ops=0, disk_available_least=None),
+        )
+        for each in fleet.nodes
+    ]
+    return replace(fleet, nodes=nodes)
 
 
 @cache
@@ -81,6 +97,7 @@ class _Replay:
         self._capacity = {
             name: max(int(pool.limit @ self._in_service), 1) for name, pool in self._pools.items()
         }
+        self._summarizer = Summarizer(policy.settings.general.default_availability_zone)
         self._memory_for_a_vcpu = sum(each.size.memory_mb for each in trace) / sum(
             each.size.vcpus for each in trace
         )
@@ -109,13 +126,11 @@ class _Replay:
             self._outcome.rejected[lifetime.size] += 1
             self._outcome.first_refusal = self._outcome.first_refusal or str(decision.failure)
         for name, share in self._use().items():
-            self._outcome.peak_use[name] = max(self._outcome.peak_use[name], share)
+            self._outcome.peak_use[name] = max(self._outcome.peak_use.get(name, 0.0), share)
 
     def _use(self) -> dict[str, float]:
-        return {
-            name: int(pool.used @ self._in_service) / self._capacity[name]
-            for name, pool in self._pools.items()
-        }
+        resources = self._summarizer.summarize(Fleet(self._view, self._policy.ratio_keys)).resources
+        return dict.fromkeys(CLASSES, 0.0) | {name: each.share for name, each in resources.items()}
 
     def _moment(self, now: float) -> Moment:
         """Stranded is what a host has free beyond what its other resource can match, in the trace's mix."""

@@ -3,12 +3,13 @@ from collections.abc import Callable
 from typing import Any
 
 from scheduler_daemon.cli import output
+from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.live import LiveFleet, refuse_in_nova_cloud
 from scheduler_daemon.cli.output import print_json, print_table, say
 from scheduler_daemon.cli.subcommands import Subcommands, pair_argument
+from scheduler_daemon.cli.usage import print_shared_providers, usage_bar
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.fleet.fleet import in_service
-from scheduler_daemon.fleet.usage import usage_of
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.fleet_file import aggregate_data
 from scheduler_daemon.model.aggregate_clashes import refuse_clashes, refuse_other_spellings
@@ -82,25 +83,31 @@ def _show(arguments: argparse.Namespace, config: Config) -> int:
     live = LiveFleet(config)
     aggregate = _named({each.name: each for each in live.table.aggregates.values()}, arguments.name)
     unknown = [name for name in aggregate.hosts if not live.table.rows_of_host(live.table.host_of(name))]
-    resources = usage_of(
-        live.fleet, live.fleet.mask_of(live.table.rows_in(aggregate)) & in_service(live.fleet)
-    )
+    serving = in_service(live.fleet)
+    rows = [row for row in live.table.rows_in(aggregate) if serving[row]]
+    resources = live.usage.of(rows)
+    names = {each.name for each in aggregate.providers}
+    names.update(*(live.table.memberships[row].providers for row in rows))
+    shared = {name: live.usage.shared[name] for name in sorted(names)}
     if arguments.format == "json":
-        print_json({**aggregate_data(aggregate), "unknown_hosts": unknown, "resources": resources})
+        data = {"unknown_hosts": unknown, "resources": resources, "shared_providers": shared}
+        print_json(aggregate_data(aggregate) | data)
         return 0
     output.print_fields(
         [
             ("Aggregate", f"{aggregate.name} ({aggregate.uuid})"),
             ("Metadata", _metadata(aggregate)),
             ("Hosts", ", ".join(sorted(aggregate.hosts, key=output.natural)) or "none"),
-            ("Shared providers", ", ".join(each.name for each in aggregate.providers)),
             ("Not in the fleet", ", ".join(unknown)),
         ]
     )
     if resources:
         say()
-        rows = [(name, output.usage(name, each.used, each.capacity)) for name, each in resources.items()]
-        print_table(["Resource", "Used, on hosts in service"], rows)
+        print_table(
+            ["Resource", "Used, on hosts in service"],
+            [(name, usage_bar(name, resources)) for name in resources],
+        )
+    print_shared_providers(shared)
     return 0
 
 
@@ -118,7 +125,8 @@ def _set(arguments: argparse.Namespace, config: Config) -> int:
         kept = {key: value for key, value in data["metadata"].items() if key not in arguments.unset}
         return {**data, "metadata": kept | dict(arguments.pairs)}
 
-    return _change(arguments, store, changed)
+    edits = [*map("=".join, arguments.pairs), *(f"unset {key}" for key in arguments.unset)]
+    return _change(arguments, store, changed, f"Set {', '.join(edits) or 'no metadata'} on")
 
 
 def _add_hosts(arguments: argparse.Namespace, config: Config) -> int:
@@ -133,7 +141,7 @@ def _add_hosts(arguments: argparse.Namespace, config: Config) -> int:
         aggregate = _named(aggregates, arguments.name)
         return {**aggregate_data(aggregate), "hosts": list(dict.fromkeys([*aggregate.hosts, *hosts]))}
 
-    status = _change(arguments, store, changed)
+    status = _change(arguments, store, changed, f"Added {', '.join(hosts)} to")
     # Not an error: a host should be in its isolating aggregate before it first reports.
     for number, name in enumerate(unknown):  # a suggestion compares every name, so only a few get one
         hint = typed.suggestion(name, present) if number < _MOST_SUGGESTIONS else ""
@@ -159,11 +167,11 @@ def _remove_hosts(arguments: argparse.Namespace, config: Config) -> int:
             "hosts": [each for each in aggregate.hosts if each not in leaving],
         }
 
-    return _change(arguments, store, changed)
+    return _change(arguments, store, changed, f"Removed {', '.join(arguments.hosts)} from")
 
 
 def _change(
-    arguments: argparse.Namespace, store: Store, changed: Callable[[Aggregates], dict[str, Any]]
+    arguments: argparse.Namespace, store: Store, changed: Callable[[Aggregates], dict[str, Any]], action: str
 ) -> int:
     def fill(change: Change, stored: Aggregates) -> Aggregate:
         try:
@@ -176,6 +184,7 @@ def _change(
         return aggregate
 
     aggregate = make_change(store, fill)
+    log_change(store, f"{action} the aggregate {aggregate.name}")
     hosts = output.counted(len(aggregate.hosts), "host")
     text = f"{aggregate.name} has {hosts} and {_metadata(aggregate) or 'no metadata'}."
     return output.answer(arguments.format, aggregate_data(aggregate), text)
@@ -185,5 +194,6 @@ def _delete(arguments: argparse.Namespace, config: Config) -> int:
     refuse_in_nova_cloud(store := Store(config.settings), "aggregate delete")
     aggregate = _named(read_aggregates(store), arguments.name)
     make_change(store, lambda change, _: change.batches[0].aggregates.append(to_delete(aggregate)))
+    log_change(store, f"Deleted the aggregate {aggregate.name}")
     text = f"Deleted {aggregate.name}, which had {output.counted(len(aggregate.hosts), 'host')}."
     return output.answer(arguments.format, {"deleted": aggregate_data(aggregate)}, text)

@@ -1,10 +1,12 @@
 import argparse
 
 from scheduler_daemon.cli import output
+from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.output import counted, say
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import ratio_keys
+from scheduler_daemon.model.text import first_few
 from scheduler_daemon.openstack.extra import require_extra
 from scheduler_daemon.store.audit import Audit, Finding
 from scheduler_daemon.store.client import Store
@@ -17,7 +19,7 @@ def add_to(subcommands: Subcommands) -> None:
 
 
 def _audit(arguments: argparse.Namespace, config: Config) -> int:
-    audit = Audit(Store(config.settings), ratio_keys(config.settings))
+    audit = Audit(store := Store(config.settings), ratio_keys(config.settings))
     repaired: list[Finding] = []
     with output.progress("Auditing"):
         findings = audit.findings()
@@ -25,6 +27,8 @@ def _audit(arguments: argparse.Namespace, config: Config) -> int:
             audit.repair()
             before, findings = findings, audit.findings()
             repaired = sorted({each for each in before if each.repairable} - {*findings})
+            subjects = first_few([f"{each.kind} of {each.subject}" for each in repaired])
+            log_change(store, f"Repaired {subjects or 'nothing'}")
         if config.settings.in_nova_cloud:
             findings += _compare_with_nova(config)
     if arguments.format == "json":

@@ -48,7 +48,11 @@ def _capacity(arguments: argparse.Namespace, config: Config) -> int:
                 output.warn(f"{each.name} is below its threshold of {each.threshold:g}")
         return 0
 
-    return inputs.answer_each(calls, arguments.format, show, {"fits": None})
+    status = inputs.answer_each(calls, arguments.format, show, {"fits": None})
+    if len(calls) > 1 and arguments.format == "table":
+        say()
+        say("Each count is for its request alone. They draw on the same room, so they do not add up.")
+    return status
 
 
 def _parts(table: FleetTable, default_zone: str) -> dict[str, dict[str, list[int]]]:
@@ -73,8 +77,8 @@ def _figures(room: Room, rows: Sequence[int]) -> dict[str, Any]:
         "hosts": len(hosts),
         "runs_out": next(iter(limits), None),
         "limited_by": limits,
-        "free": {name: int(column[hosts].sum()) for name, column in room.free.items()},
-        "stranded": {name: int(column[hosts].sum()) for name, column in room.stranded.items()},
+        "free": room.free.on(hosts),
+        "stranded": room.stranded.on(hosts),
     }
 
 
@@ -82,7 +86,7 @@ def _print(data: dict[str, Any], by: str) -> None:
     size = output.amounts(data["resources"])
     say(f"{data['fits']} more fit of " + (f"{data['flavor']} ({size})." if data["flavor"] else f"{size}."))
     if not data["hosts"]:
-        say("No host in service is of the kind that it needs; `schedctl explain` says why.")
+        say("No host in service could take one, even if it were empty; `schedctl explain` says why.")
         return
     stops = (f"{name} stops {counted(count, 'host')}" for name, count in data["limited_by"].items())
     say(f"Then {', '.join(stops) or 'no host can serve it'}.")

@@ -3,6 +3,7 @@ import argparse
 import msgspec
 
 from scheduler_daemon.cli import output
+from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.live import LiveFleet
 from scheduler_daemon.cli.subcommands import Subcommands, count_argument, uuid_argument
 from scheduler_daemon.conf.config import Config
@@ -59,7 +60,8 @@ def _list(arguments: argparse.Namespace, config: Config) -> int:
 
 def _release(arguments: argparse.Namespace, config: Config) -> int:
     instances = list(dict.fromkeys(arguments.instances))
-    count = release(Store(config.settings), instances)
+    if count := release(store := Store(config.settings), instances):
+        log_change(store, f"Released {output.counted(count, 'claim')} of {', '.join(instances)}")
     others = f" {len(instances) - count} had none." * (count < len(instances))
     return output.answer(
         arguments.format, {"released": count}, f"Released {output.counted(count, 'claim')}.{others}"

@@ -4,6 +4,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from scheduler_daemon.analysis.sequence import RequestSequence
 from scheduler_daemon.cli import inputs
 from scheduler_daemon.cli.output import print_json, print_table, say
 from scheduler_daemon.cli.parts import place_of
@@ -12,6 +13,8 @@ from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.decision import Decision, DecisionInputs, decide
 from scheduler_daemon.engine.explanation import Explanation, Passed
 from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.filters.shortages import parts_asked
+from scheduler_daemon.fit.demand import Demand
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.context import Context
@@ -47,19 +50,39 @@ def _explain(arguments: argparse.Namespace, config: Config) -> int:
         if name not in fleet.table.row_of and not fleet.table.rows_of_host(name):
             raise InvalidInput(f"--host: the fleet has no {name!r}{suggestion(name, fleet.table.row_of)}")
 
+    sequence = RequestSequence(policy)
+
     def show(call: SelectCall) -> int:
         decision = explain(policy, fleet, call)
         assert decision.explanation
+        fits = (
+            sequence.add(fleet.view(call.spec.group_uuid), call) if len(calls) > 1 else not decision.failure
+        )
         if arguments.format == "json":
-            print_json(_as_data(decision, decision.explanation))
+            print_json(_as_data(decision, decision.explanation) | {"fits_after_earlier_requests": fits})
         else:
             shown = decision.failure_explanation or decision.explanation
+            _print_needs(policy.demands.of(call.spec))
+            if not (fits or decision.failure):
+                say("It fits alone, as shown here, but not after the requests before it.")
             _print_for_a_person(decision, shown, arguments.host, max(arguments.top, 1))
         return decision.failure.exit_status if decision.failure else 0
 
-    return inputs.answer_each(
+    status = inputs.answer_each(
         calls, arguments.format, show, {"selections": None, "resources": {}, "hosts": []}
     )
+    if len(calls) > 1 and arguments.format == "table":
+        say()
+        say(
+            "Each request was judged alone, as if the others were never made."
+            f" Placed one after another, {sum(sequence.fitted)} of the {len(calls)} fit."
+        )
+    return status
+
+
+def _print_needs(demand: Demand) -> None:
+    needs = ", ".join([*(f"{amount} {name}" for name, amount in demand.total.items()), *parts_asked(demand)])
+    say(f"Each instance needs {needs}." if needs else "A rebuild needs no resources.")
 
 
 def _as_data(decision: Decision, explanation: Explanation) -> dict[str, Any]:
@@ -74,8 +97,6 @@ def _as_data(decision: Decision, explanation: Explanation) -> dict[str, Any]:
 
 
 def _print_for_a_person(decision: Decision, explanation: Explanation, named: list[str], top: int) -> None:
-    needs = ", ".join(f"{amount} {name}" for name, amount in decision.resources.items())
-    say(f"Each instance needs {needs}." if needs else "A rebuild needs no resources.")
     if decision.failure:
         say(str(decision.failure))
     for number, (primary, *alternates) in enumerate(decision.selections[:_INSTANCES_SHOWN], 1):

@@ -2,6 +2,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.output import answer, counted, progress, say, warn
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
@@ -56,6 +57,8 @@ def _load(arguments: argparse.Namespace, config: Config) -> int:
         text += f" The file enables {first_few(enabled)}."
     if result.resumed:
         text += " Scheduling goes on."
+    changes = first_few([f"{action} {name}" for action, name in result.changes]) or "none"
+    log_change(store, f"From {arguments.file}: {text} Changes: {changes}")
     if result.still_stopped:
         warn(f"The store does not yet hold what it held before, so scheduling stays stopped. {LOST}")
     return answer(arguments.format, result, text)
@@ -102,5 +105,7 @@ def _resume(arguments: argparse.Namespace, config: Config) -> int:
     store = Store(config.settings)
     with saving(store):
         had_stopped = loss.resume(store)
+    if had_stopped:
+        log_change(store, "Resumed scheduling without the data that Redis lost")
     text = "Scheduling goes on." if had_stopped else "Scheduling had not stopped."
     return answer(arguments.format, {"resumed": had_stopped}, text)

@@ -6,12 +6,15 @@ import msgspec
 import numpy as np
 
 from scheduler_daemon.cli import output
+from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.live import STATES, LiveFleet, refuse_in_nova_cloud
 from scheduler_daemon.cli.output import amount, counted, print_json, print_table, say, usage
 from scheduler_daemon.cli.parts import part_rows, place_of, usage_by_pool
 from scheduler_daemon.cli.subcommands import Subcommands, count_argument, label_argument
+from scheduler_daemon.cli.usage import other_classes, print_shared_providers, usage_bar
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.fleet.table import DISABLED_TRAIT
+from scheduler_daemon.fleet.usage import Usage
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.ledger import INSTANCE_POOL
@@ -62,20 +65,25 @@ def _list(arguments: argparse.Namespace, config: Config) -> int:
     if arguments.format == "json":
         print_json([_summary(live, row) for row in rows])
         return 0
-    pools = {name: (live.fleet.pool(name).used, live.fleet.pool(name).limit) for name in _COLUMNS.values()}
+    used = {row: live.usage.of([row]) for row in rows}
+    others = {row: other_classes(used[row]) for row in rows}
+    has_others = any(others.values())
     print_table(
-        ["Node", "State", "Zone", ">Instances", "vCPUs", "Memory", "Disk"],
+        ["Node", "State", "Zone", ">Instances", "vCPUs", "Memory", "Disk", *["Other"] * has_others],
         [
             (
                 live.table.records[row].node,
                 live.shown_state(row),
                 ", ".join(live.zones(row)),
                 live.fleet.num_instances[row],
-                *(usage(name, used.item(row), limit.item(row)) for name, (used, limit) in pools.items()),
+                *(usage_bar(name, used[row]) for name in _COLUMNS.values()),
+                *[others[row]] * has_others,
             )
             for row in rows
         ],
     )
+    drawn_on = {name for row in rows for name in live.table.memberships[row].providers}
+    print_shared_providers({name: each for name, each in live.usage.shared.items() if name in drawn_on})
     say(
         f"{len(rows)} of {counted(len(live.table), 'node')}"
         + (f"; {len(matching)} match." if rows != matching else ".")
@@ -108,11 +116,9 @@ def _sorted(live: LiveFleet, rows: list[int], key: str) -> list[int]:
     rows = sorted(rows, key=lambda row: output.natural(live.table.records[row].node))
     if key == "name":
         return rows
-    fullness = live.fleet.num_instances
-    if key in _COLUMNS:
-        pool = live.fleet.pool(_COLUMNS[key])
-        fullness = pool.used / np.maximum(pool.limit, 1)
-    return sorted(rows, key=lambda row: -fullness[row])
+    if key == "instances":
+        return sorted(rows, key=lambda row: -live.fleet.num_instances[row])
+    return sorted(rows, key=lambda row: -live.usage.of([row]).get(_COLUMNS[key], Usage(0, 0)).share)
 
 
 def _summary(live: LiveFleet, row: int) -> dict[str, Any]:
@@ -130,7 +136,8 @@ def _summary(live: LiveFleet, row: int) -> dict[str, Any]:
         "zones": live.zones(row),
         "aggregates": sorted(each.name for each in table.memberships[row].aggregates),
         "num_instances": live.fleet.num_instances.item(row),
-        "resources": live.resources(row),
+        "resources": live.usage.of([row]),
+        "shared_providers": sorted(table.memberships[row].providers),
     }
 
 
@@ -190,7 +197,7 @@ def _print_node(live: LiveFleet, row: int, instances: list[tuple[Instance, bool]
                 amount(name, inventory.reserved),
                 f"{live.fleet.pool(name).ratio[row]:g}",
                 amount(name, live.fleet.pool(name).pending[row]),
-                usage(name, **summary["resources"][name]),
+                usage(name, live.fleet.pool(name).used.item(row), live.fleet.pool(name).limit.item(row)),
             )
             for name, inventory in node.inventory.items()
         ],
@@ -224,6 +231,8 @@ def _disable(arguments: argparse.Namespace, config: Config) -> int:
     hosts.set_flags(
         live.store, nodes, disabled=True, **{name: value for name, value in given.items() if value}
     )
+    details = " and forced down" * arguments.down + f": {arguments.reason}" * bool(arguments.reason)
+    log_change(live.store, f"Disabled {', '.join(nodes)}{details}")
     return output.answer(arguments.format, {"disabled": nodes}, f"Disabled {', '.join(nodes)}.")
 
 
@@ -235,6 +244,7 @@ def _enable(arguments: argparse.Namespace, config: Config) -> int:
         refuse_in_nova_cloud(live.store, "compute service set --enable HOST nova-compute")
     nodes = [*(live.table.records[row].node for row in rows), *retired]
     hosts.set_flags(live.store, nodes, disabled=False, forced_down=False, reason="")
+    log_change(live.store, f"Enabled {', '.join(nodes)}")
     for row in rows:
         if DISABLED_TRAIT in live.table.traits[row]:
             node = live.table.records[row].node
@@ -257,6 +267,7 @@ def _retire(arguments: argparse.Namespace, config: Config) -> int:
     emptied = {host for host in host_of.values() if {*table.rows_of_host(host)} <= {*rows}}
     nodes, left = [*host_of, *already], hosts.retire(live.store, host_of, emptied)
     text = f"Retired {', '.join(nodes)}" + (f", and took that out of {', '.join(left)}." if left else ".")
+    log_change(live.store, f"{text} It held {counted(held, 'instance')}.")
     return output.answer(
         arguments.format, {"retired": nodes, "instances": held, "left_aggregates": left}, text
     )

@@ -1,10 +1,12 @@
 import fnmatch
 from collections.abc import Collection, Iterable
+from functools import cached_property
 
 from scheduler_daemon.cli.output import Coloured, progress, warn
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.usage import UsageReader
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.store.client import Store
@@ -70,12 +72,9 @@ class LiveFleet:
     def zones(self, row: int) -> list[str]:
         return sorted(self.table.memberships[row].zones(self._default_zone))
 
-    def resources(self, row: int) -> dict[str, dict[str, int]]:
-        pools = {name: self.fleet.pool(name) for name in self.table.inventories[row]}
-        return {
-            name: {"used": pool.used.item(row), "capacity": pool.limit.item(row)}
-            for name, pool in pools.items()
-        }
+    @cached_property
+    def usage(self) -> UsageReader:
+        return UsageReader(self.fleet)
 
 
 def refuse_in_nova_cloud(store: Store, command: str) -> None:

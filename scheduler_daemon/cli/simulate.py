@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
-from scheduler_daemon.analysis.simulation import CLASSES, Outcome, simulate
+from scheduler_daemon.analysis.simulation import CLASSES, Outcome, simulate, without_instances
 from scheduler_daemon.analysis.synthetic import synthetic_fleet, synthetic_trace
 from scheduler_daemon.cli import chart, inputs, output
 from scheduler_daemon.cli.output import amounts, print_table, say
@@ -16,14 +16,14 @@ from scheduler_daemon.engine.configured_policy import checked_policy
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.offline import OfflineFleet
-from scheduler_daemon.fleet.usage import summarize
+from scheduler_daemon.fleet.summary import summarize
 from scheduler_daemon.formats.trace_file import MAX_ROWS, read_trace_file
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.snapshot import FleetSnapshot
 from scheduler_daemon.model.trace import Lifetime, Size
 
 _SIZES_SHOWN = 10
-_WORDS = {"VCPU": "vCPUs", "MEMORY_MB": "memory"}
+_WORDS = {"VCPU": "vCPUs", "MEMORY_MB": "memory", "DISK_GB": "disk"}
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -51,6 +51,11 @@ def add_to(subcommands: Subcommands) -> None:
         metavar="FILE",
         help="a .conf or .json to lay over the config; repeat it to compare",
     )
+    parser.add_argument(
+        "--instances",
+        choices=("keep", "drop"),
+        help="those that the fleet holds; default: drop them for a trace on the live fleet, else keep them",
+    )
     parser.add_argument("--seed", type=int, default=1, help="for the workload and any random picks (1)")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the outcome, as .png, .svg or .pdf")
 
@@ -66,6 +71,16 @@ def _simulate(arguments: argparse.Namespace, config: Config) -> int:
     } or {"config": (config, inputs.read_policy(config))}
     made_up = arguments.synthetic and not arguments.fleet
     fleet = synthetic_fleet() if made_up else inputs.read_snapshot_for(arguments, config)
+    held = len({each.uuid for node in fleet.nodes for each in (*node.report.instances, *node.pending)})
+    # A cloud's trace lists the instances that it is running, which would otherwise count twice.
+    drops = (
+        arguments.instances == "drop"
+        if arguments.instances
+        else bool(arguments.trace and not arguments.fleet)
+    )
+    if drops:
+        fleet = without_instances(fleet)
+    kept = {"instances_kept": held * (not drops), "instances_dropped": held * drops}
     trace = (
         read_trace_file(arguments.trace, output.warn)
         if arguments.trace
@@ -79,9 +94,15 @@ def _simulate(arguments: argparse.Namespace, config: Config) -> int:
         with output.progress(name, len(trace)) as advance:
             outcomes[name] = simulate(policy, fleet, trace, seed, advance)
         if arguments.format == "json":
-            output.print_json({"policy": name, "synthetic": not arguments.trace, **_data(outcomes[name])})
+            output.print_json(
+                {"policy": name, "synthetic": not arguments.trace, **kept, **_data(outcomes[name])}
+            )
     if arguments.format == "table":
         say(f"{title}.")
+        if held and drops:
+            say(f"The hosts start without their {output.counted(held, 'instance')}; see --instances.")
+        elif held:
+            say(f"The hosts hold {output.counted(held, 'instance')} throughout; see --instances.")
         _print(outcomes)
     if arguments.chart:
         chart.draw_chart(arguments.chart, title, outcomes)
@@ -130,12 +151,13 @@ def _print(outcomes: dict[str, Outcome]) -> None:
             ("Rejected requests", *(each.rejected.total() for each in all_of)),
             ("Rejected vCPUs", *(each.rejected_vcpus for each in all_of)),
             *(
-                (f"Peak use of {word}", *(f"{each.peak_use[name]:.1%}" for each in all_of))
-                for name, word in _WORDS.items()
+                (f"Peak use of {_WORDS.get(name, name)}", *(f"{each.peak_use[name]:.1%}" for each in all_of))
+                for name in all_of[0].peak_use
+                if name in CLASSES or any(each.peak_use[name] for each in all_of)
             ),
             *(
-                (f"Stranded {word}", *(f"{each.stranded[name]:.1%}" for each in all_of))
-                for name, word in _WORDS.items()
+                (f"Stranded {_WORDS[name]}", *(f"{each.stranded[name]:.1%}" for each in all_of))
+                for name in CLASSES
             ),
         ],
     )

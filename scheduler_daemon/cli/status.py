@@ -11,10 +11,11 @@ from msgspec import structs
 from scheduler_daemon.cli import output
 from scheduler_daemon.cli.output import Coloured, print_table, say
 from scheduler_daemon.cli.subcommands import Subcommands
+from scheduler_daemon.cli.usage import print_fullest, print_shared_providers
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.fleet.fleet import Fleet
-from scheduler_daemon.fleet.usage import FleetSummary, summarize
+from scheduler_daemon.fleet.summary import FleetSummary, summarize
 from scheduler_daemon.messaging.queues import QueueState, broker_state
 from scheduler_daemon.messaging.transport import TOPIC, broker_address
 from scheduler_daemon.model.errors import SchedulerUnavailable
@@ -113,7 +114,8 @@ def _status(arguments: argparse.Namespace, config: Config) -> int:
 def _ask_store(store: Store, config: Config, status: _Status) -> None:
     status.workers = live_workers(store)
     table, status.hold = read_view(store)
-    status.fleet = summarize(Fleet(table, ratio_keys(config.settings)))
+    zone = config.settings.general.default_availability_zone
+    status.fleet = summarize(Fleet(table, ratio_keys(config.settings)), zone)
     status.store_problems, status.store_warnings = store_problems(store), store_warnings(store)
     if any(key.startswith("filter_tenant_id") for key in table.aggregate_keys) and not (
         config.settings.scheduler.limit_tenants_to_placement_aggregate
@@ -162,6 +164,10 @@ def _print(status: _Status, problems: list[str], warnings: list[str]) -> None:
             (name, output.usage(name, each.used, each.capacity)) for name, each in fleet.resources.items()
         ]
     output.print_fields(fields)
+    if fleet and len(fleet.zones) > 1:
+        print_fullest("Zone", fleet.zones)
+    if fleet:
+        print_shared_providers(fleet.shared_providers)
     if status.queues:
         say()
         print_table(

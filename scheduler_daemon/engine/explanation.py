@@ -5,9 +5,12 @@ from msgspec import Struct
 
 from scheduler_daemon.engine.rule_errors import RuleErrors
 from scheduler_daemon.engine.shortlist import Funnel, Shortlist
+from scheduler_daemon.filters.resources import CapacityFilter
+from scheduler_daemon.filters.shortages import shortages
 from scheduler_daemon.fleet.column_cache import Column
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.fleet.usage import COMMON_CLASSES
 from scheduler_daemon.model.errors import NoValidHost
 from scheduler_daemon.model.history import DecisionRecord
 from scheduler_daemon.model.text import printable
@@ -80,16 +83,24 @@ def explain(funnel: Funnel, hosts: Shortlist) -> Explanation:
 def _rejected(funnel: Funnel, request: Request, truth: Fleet) -> list[Rejected]:
     checked = {name: step.passes for name, step in funnel.steps.items() if step.passes is not None}
     shortfall, found = _shortfall(truth, request), []
+    scarce = [each for each in shortages(truth, request) if each.name not in COMMON_CLASSES]
     for name, step in funnel.steps.items():
         with RuleErrors(name):
             for row in [] if step.rejected is None else np.flatnonzero(step.rejected).tolist():
                 host = HostState(step.fleet, row)
                 others = [other for other, passes in checked.items() if other != name and not passes[row]]
-                verdict = Rejected(
-                    host.host, host.nodename, name, str(step.rule.reason(host, request)), others
+                reason = str(step.rule.reason(host, request))
+                if isinstance(step.rule, CapacityFilter):
+                    lacking = (
+                        each.reason for each in scarce if not each.has_room[row] and each.name not in reason
+                    )
+                    reason = "; ".join([*lacking, reason])
+                # A host with none of the hardware is no near miss, however much else it has.
+                distance = sum(not each.equipped[row] for each in scarce), len(others), shortfall[row]
+                found.append(
+                    (distance, host.nodename, Rejected(host.host, host.nodename, name, reason, others))
                 )
-                found.append((len(others), shortfall[row], host.nodename, verdict))
-    return [verdict for *_, verdict in sorted(found, key=lambda item: item[:3])]
+    return [verdict for *_, verdict in sorted(found, key=lambda item: item[:2])]
 
 
 def _shortfall(fleet: Fleet, request: Request) -> Column:

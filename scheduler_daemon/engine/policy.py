@@ -12,6 +12,7 @@ from scheduler_daemon.engine import catalog
 from scheduler_daemon.engine.drivers import Driver, HostManager
 from scheduler_daemon.engine.plugins.adapters import ADAPTERS
 from scheduler_daemon.engine.plugins.loading import Loader, check_global_options, offer_options_globally
+from scheduler_daemon.engine.plugins.own_options import plugins_options
 from scheduler_daemon.engine.plugins.per_host import PerHostFilter, PerHostWeigher
 from scheduler_daemon.engine.plugins.site_rules import site_rules
 from scheduler_daemon.filters import aggregates, groups, load, location, parts, resources, service
@@ -51,14 +52,6 @@ class Policy:
             raise InvalidInput("[filter_scheduler] pci_in_placement is not supported")
         self.settings = settings
         self.demands = Demands(settings)
-        general = settings.general
-        decisive = (
-            structs.replace(options, workers=0, json_config_location=""),  # machines may differ in these
-            *(settings.filter_scheduler, settings.metrics, settings.pci, settings.workarounds),
-            settings.compute.packing_host_numa_cells_allocation_strategy,
-            *(general.default_availability_zone, general.default_schedule_zone, general.service_down_time),
-        )
-        self.version = hashlib.sha256(msgspec.json.encode(decisive)).hexdigest()[:12]
         self._problems: list[str] = []
         driver = self._one_class("driver", catalog.DRIVERS, Driver)
         manager = self._one_class("host_manager", catalog.HOST_MANAGERS, HostManager)
@@ -93,8 +86,9 @@ class Policy:
             raise InvalidInput(
                 f"{names}: Placement ignores an aggregate's allocation ratio; set the ratio on its hosts"
             )
-        if not all(map(_is_built_in, self._classes)):
+        if has_plugins := not all(map(_is_built_in, self._classes)):
             check_global_options()
+        self.version = _version(settings, plugins_options() if has_plugins else {})
         scoring = (self.driver, self.host_manager, *self.weighers)
         self.rules: list[Rule] = [*self.hard_rules, *self.group_rules, *self.filters, *scoring]
         self.allows_pruning = all(Guarantee.PER_HOST in rule.guaranteed for rule in scoring)
@@ -181,6 +175,19 @@ class Policy:
             return (PerHostWeigher if weighs else PerHostFilter)(self.settings, kind(), name)
         adapter = next(adapter for base, adapter in ADAPTERS.items() if issubclass(kind, base))
         return adapter(self.settings, kind(copy.deepcopy(self.settings)), name)
+
+
+def _version(settings: Settings, of_plugins: dict[str, str]) -> str:
+    """Return a digest of the options that bear on decisions. Machines may differ in all others."""
+    general = settings.general
+    decisive = (
+        structs.replace(settings.scheduler, workers=0, json_config_location=""),
+        *(settings.filter_scheduler, settings.metrics, settings.pci, settings.workarounds),
+        settings.compute.packing_host_numa_cells_allocation_strategy,
+        *(general.default_availability_zone, general.default_schedule_zone, general.service_down_time),
+        *(settings.mode, of_plugins),
+    )
+    return hashlib.sha256(msgspec.json.encode(decisive)).hexdigest()[:12]
 
 
 def _running_order(rule: Filter) -> tuple[int, str]:

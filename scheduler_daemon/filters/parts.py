@@ -1,11 +1,12 @@
 """A host's providers, NUMA cells and PCI devices must have room. The claim holds them too."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 
 from scheduler_daemon.filters.base import Filter
 from scheduler_daemon.filters.resources import having_traits
+from scheduler_daemon.filters.shortages import count_by_shortage
 from scheduler_daemon.fit.assignment import Assigner, searched
 from scheduler_daemon.fit.demand import Demand
 from scheduler_daemon.fit.numa import Misfit
@@ -53,7 +54,13 @@ def _judge_guest(assigner: Assigner, row: int) -> int:
     return _FITS if not isinstance(place, Misfit) else _PCI_MISFIT if place.kind == "pci" else _MISFIT
 
 
-class ProvidersFilter(Filter):
+class _PartsFilter(Filter):
+    def causes(self, fleet: Fleet, request: Request, rejected: Mask) -> Mapping[str, int]:
+        """A host counts under the rule's own cause only if it has enough of each thing taken alone."""
+        return count_by_shortage(fleet, request, rejected, self.cause(request))
+
+
+class ProvidersFilter(_PartsFilter):
     """Keep hosts whose children and shared providers can serve every request group."""
 
     def guarantees(self, request: Request) -> Guarantee:
@@ -98,8 +105,17 @@ class ProvidersFilter(Filter):
         return str(assigner_for(host.fleet, request).allocation(host.row))
 
     def cause(self, request: Request) -> str:
-        provided = request.demand.total.keys() - {"VCPU", "PCPU", "MEMORY_MB"} or request.demand.total
-        return f"lack providers with room and traits for {', '.join(sorted(provided))}"
+        demand = request.demand
+        groups = demand.numbered.groups if demand.numbered else ()
+        required = demand.own_traits.union(*(each.required for each in groups))
+        forbidden = demand.own_forbidden.union(*(each.forbidden for each in groups))
+        lists = {
+            "for": demand.total.keys() - {"VCPU", "PCPU", "MEMORY_MB"} or demand.total.keys(),
+            "with": required,
+            "without": forbidden,
+        }
+        wanted = " ".join(f"{word} {', '.join(sorted(names))}" for word, names in lists.items() if names)
+        return f"lack providers that have room {wanted}"
 
 
 def _classes_are_independent(fleet: Fleet, demand: Demand, sharing: Sharing) -> bool:
@@ -112,7 +128,7 @@ def _classes_are_independent(fleet: Fleet, demand: Demand, sharing: Sharing) -> 
     )
 
 
-class _GuestFilter(Filter):
+class _GuestFilter(_PartsFilter):
     def guarantees(self, request: Request) -> Guarantee:
         return Guarantee.NONE if request.demand.guest else Guarantee.ALL
 
@@ -155,4 +171,6 @@ class NUMATopologyFilter(_GuestFilter):
         return np.asarray(equipped & (verdicts == _FITS))
 
     def cause(self, request: Request) -> str:
-        return "lack NUMA cells with room"
+        guest = request.demand.guest
+        is_bound = guest and (guest.devices or guest.physnets or guest.tunneled)
+        return "lack NUMA cells with room" + " near its devices or networks" * bool(is_bound)

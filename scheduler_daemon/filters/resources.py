@@ -1,22 +1,19 @@
 from collections.abc import Iterator, Mapping
 from functools import reduce
+from itertools import chain
 
 import numpy as np
 
 from scheduler_daemon.filters.base import LoadFilter, StaticFilter
+from scheduler_daemon.filters.shortages import count_by_cause, count_by_shortage, node_has_room
 from scheduler_daemon.fit.assignment import provided, searched
-from scheduler_daemon.fleet.column_cache import Column, Mask
+from scheduler_daemon.fit.demand import Demand
+from scheduler_daemon.fleet.aggregates import Membership
+from scheduler_daemon.fleet.column_cache import Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
+from scheduler_daemon.model.layout import Layout
 from scheduler_daemon.rules.request import Request
-
-
-def _count_by_first_cause(rejected: Mask, checks: Iterator[tuple[str, Mask]]) -> dict[str, int]:
-    counts = {}
-    for cause, passes in checks:
-        counts[cause] = int(np.count_nonzero(rejected & ~passes))
-        rejected = rejected & passes
-    return counts
 
 
 def having_traits(fleet: Fleet, required: frozenset[str], forbidden: frozenset[str]) -> Mask:
@@ -25,47 +22,76 @@ def having_traits(fleet: Fleet, required: frozenset[str], forbidden: frozenset[s
     )
 
 
+def _in_any_provider(fleet: Fleet, trait: str) -> Mask:
+    def has_it(owner: Layout | Membership) -> bool:
+        return any(trait in each.traits for each in owner.providers.values())
+
+    table, key = table_of(fleet), ("provider with", trait)
+    return np.asarray(
+        fleet.has_trait(trait) | table.layouts.map(key, has_it) | table.memberships.map(key, has_it)
+    )
+
+
+def _required(fleet: Fleet, demand: Demand) -> Iterator[tuple[str, Mask]]:
+    """Yield each required trait with the hosts that have it on any provider that could count."""
+    hosts = searched(fleet, demand)
+    in_groups = (group.required for group in (demand.numbered.groups if demand.numbered else ()))
+    for trait in sorted(demand.required_traits.union(*in_groups)):
+        if hosts is None or trait in demand.root_required:
+            yield trait, fleet.has_trait(trait)
+        else:
+            yield trait, np.where(hosts, _in_any_provider(fleet, trait), fleet.has_trait(trait))
+
+
+def _forbidden(fleet: Fleet, demand: Demand) -> Iterator[tuple[str, Mask]]:
+    """Yield each forbidden trait with the hosts that lack it, or whose other providers could give all."""
+    avoidable = np.zeros(len(fleet), bool)
+    if demand.own_forbidden and (hosts := searched(fleet, demand)) is not None:
+        avoidable = hosts
+        for name in demand.resources.keys() & (demand.without_pcpu or demand.resources).keys():
+            avoidable = avoidable & (False if (elsewhere := provided(fleet, name)) is None else elsewhere)
+    for trait in sorted(demand.forbidden_traits):
+        yield trait, ~fleet.has_trait(trait) | (avoidable & (trait not in demand.root_forbidden))
+
+
 class TraitsFilter(StaticFilter):
-    """Keep hosts with every required trait and no forbidden one."""
+    """Keep hosts with every required trait and no forbidden one.
+
+    A child or a shared provider may bring a trait. ProvidersFilter checks that it also serves the instance.
+    """
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
-        required, forbidden = request.demand.required_traits, request.demand.forbidden_traits
-        if not required and not forbidden:
+        demand = request.demand
+        required, forbidden = demand.required_traits, demand.forbidden_traits
+        if not (required or forbidden or demand.numbered):
             return None
-        passes = having_traits(fleet, required, forbidden)
-        if (hosts := searched(fleet, request.demand)) is None:
-            return passes
-        # There the flavor's traits may be on any provider that serves it, which the search sees to.
-        return np.where(
-            hosts, having_traits(fleet, request.demand.root_required, request.demand.root_forbidden), passes
-        )
+        if searched(fleet, demand) is None:
+            return having_traits(fleet, required, forbidden)
+        masks = [mask for _, mask in (*_required(fleet, demand), *_forbidden(fleet, demand))]
+        return reduce(np.logical_and, masks) if masks else None
 
     def reason(self, host: HostState, request: Request) -> str:
-        if missing := request.demand.required_traits - host.traits:
+        demand, table, row = request.demand, table_of(host.fleet), host.row
+        providers = [*table.layouts[row].providers.values(), *table.memberships[row].providers.values()]
+        groups = demand.numbered.groups if demand.numbered else ()
+        is_searched = groups or any(demand.resources.keys() & each.inventory.keys() for each in providers)
+        elsewhere = {
+            trait for each in providers if is_searched for trait in each.traits
+        } - demand.root_required
+        if (
+            missing := demand.required_traits.union(*(each.required for each in groups))
+            - host.traits
+            - elsewhere
+        ):
             return f"lacks {', '.join(sorted(missing))}"
-        return f"has the forbidden {', '.join(sorted(request.demand.forbidden_traits & host.traits))}"
+        return f"has the forbidden {', '.join(sorted(demand.forbidden_traits & host.traits))}"
 
     def causes(self, fleet: Fleet, request: Request, rejected: Mask) -> Mapping[str, int]:
-        def checks() -> Iterator[tuple[str, Mask]]:
-            for trait in sorted(request.demand.required_traits):
-                yield f"lack trait {trait}", fleet.has_trait(trait)
-            for trait in sorted(request.demand.forbidden_traits):
-                yield f"have forbidden trait {trait}", ~fleet.has_trait(trait)
-
-        return _count_by_first_cause(rejected, checks())
-
-
-def extra_needed(
-    fleet: Fleet, request: Request, resource_class: str, asked: int | None = None
-) -> Column | int:
-    """Return how much more of a class each host must give: less, where the instance already runs."""
-    asked = request.demand.resources.get(resource_class, 0) if asked is None else asked
-    if not (held := request.held_already(resource_class)):
-        return asked
-    needed = np.full(len(fleet), asked)
-    for row, amount in held.items():
-        needed[row] = max(asked - amount, 0)
-    return needed
+        checks = chain(
+            ((f"lack trait {trait}", has) for trait, has in _required(fleet, request.demand)),
+            ((f"have forbidden trait {trait}", lacks) for trait, lacks in _forbidden(fleet, request.demand)),
+        )
+        return count_by_cause(rejected, checks, self.cause(request))
 
 
 class CapacityFilter(LoadFilter):
@@ -85,12 +111,7 @@ class CapacityFilter(LoadFilter):
         return fits
 
     def _has_room(self, fleet: Fleet, request: Request, name: str, asked: int) -> Mask:
-        pool, needed = fleet.pool(name), extra_needed(fleet, request, name, asked)
-        if not isinstance(needed, int):
-            # Taking nothing more is fine even on a host that is over its limit.
-            has_room = ((pool.free >= needed) | (needed == 0)) & pool.takes_in_one_piece(asked)
-        else:
-            has_room = pool.has_room_for(asked)
+        has_room = node_has_room(fleet, request, name, asked)
         if (elsewhere := provided(fleet, name)) is not None:
             has_room = has_room | elsewhere  # ProvidersFilter judges those
         return np.asarray(has_room)
@@ -128,8 +149,4 @@ class CapacityFilter(LoadFilter):
     def causes(self, fleet: Fleet, request: Request, rejected: Mask) -> Mapping[str, int]:
         if obstacle := request.demand.obstacle:
             return {f"cannot serve it ({obstacle})": int(np.count_nonzero(rejected))}
-        checks = (
-            (f"lack {name} (asked {asked})", self.fits(fleet, request, name))
-            for name, asked in request.demand.resources.items()
-        )
-        return _count_by_first_cause(rejected, checks)
+        return count_by_shortage(fleet, request, rejected, self.cause(request))

@@ -1,18 +1,19 @@
-from collections import Counter
-from collections.abc import Iterable
+"""Usage covers all that a request can be refused for: resource classes, PCI devices and huge pages."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
-import numpy as np
-
-from scheduler_daemon.fleet.column_cache import Mask
-from scheduler_daemon.fleet.fleet import Fleet, in_service, table_of
+from scheduler_daemon.fleet.fleet import Fleet, ratio_keys_of, table_of
 from scheduler_daemon.fleet.provider_use import Sharing, unplaced_on_children
 from scheduler_daemon.fleet.table import FleetTable
-from scheduler_daemon.model.layout import capacities_of
+from scheduler_daemon.model.layout import Layout, capacities_of, cell_pool, pages_pool, provider_pool
 from scheduler_daemon.model.topology import Provider
 
-_COMMON_CLASSES = ("VCPU", "MEMORY_MB", "DISK_GB")
-_MOST_COLUMNS = 12  # rarer classes are summed over their own nodes, since each node may have one of its own
+COMMON_CLASSES = ("VCPU", "MEMORY_MB", "DISK_GB")
+
+Holding = tuple[str, int, int]  # a class, how much of it is used, and its capacity
 
 
 @dataclass(frozen=True)
@@ -20,38 +21,95 @@ class Usage:
     capacity: int
     used: int
 
-
-@dataclass(frozen=True)
-class FleetSummary:
-    hosts: dict[str, int]  # nodes by state; one that is both down and disabled counts as disabled
-    pending_claims: int
-    resources: dict[str, Usage]  # of the nodes that are up and enabled
+    @property
+    def share(self) -> float:
+        return self.used / max(self.capacity, 1)
 
 
-def summarize(fleet: Fleet) -> FleetSummary:
-    serving = in_service(fleet)
-    up, disabled = int(np.count_nonzero(serving)), int(np.count_nonzero(fleet.disabled))
-    hosts = {"up": up, "down": len(fleet) - up - disabled, "disabled": disabled}
-    return FleetSummary(hosts, len(table_of(fleet).claims), usage_of(fleet, serving))
+def added_up(holdings: Iterable[Holding]) -> dict[str, Usage]:
+    """Return the sums by class, the three common ones first."""
+    sums = defaultdict[str, list[int]](lambda: [0, 0])
+    for name, used, capacity in holdings:
+        sums[name][0] += capacity
+        sums[name][1] += used
+    names = (*COMMON_CLASSES, *sorted(sums.keys() - COMMON_CLASSES))
+    return {name: Usage(*sums[name]) for name in names if any(sums[name])}
 
 
-def usage_of(fleet: Fleet, nodes: Mask) -> dict[str, Usage]:
-    """Return the usage of each resource class that any of the nodes has, the three common ones first."""
-    table, having = table_of(fleet), Counter[str]()
-    inventories, nodes_with = table.inventories, np.bincount(table.inventories.codes[nodes])
-    for code in nodes_with.nonzero()[0].tolist():
-        having.update(dict.fromkeys(inventories.values[code], nodes_with.item(code)))
-    pools = {name: fleet.pool(name) for name in {*_COMMON_CLASSES, *dict(having.most_common(_MOST_COLUMNS))}}
-    capacity = Counter({name: int(pool.limit @ nodes) for name, pool in pools.items()})
-    used = Counter({name: int(pool.used @ nodes) for name, pool in pools.items()})
-    if having.keys() - pools.keys():
-        has_rare = np.array([not each.keys() <= pools.keys() for each in inventories.values])
-        for row in np.flatnonzero(has_rare[inventories.codes] & nodes).tolist():
-            for name in inventories[row].keys() - pools.keys():
-                capacity[name] += inventories[row][name].limit
-                used[name] += table.records[row].used(name)
-    names = (*_COMMON_CLASSES, *sorted(having.keys() - _COMMON_CLASSES))
-    return {name: Usage(capacity[name], used[name]) for name in names if capacity[name] or used[name]}
+def pages_class(size_kb: int) -> str:
+    unit, letter = next(each for each in ((1024**2, "G"), (1024, "M"), (1, "K")) if not size_kb % each[0])
+    return f"HUGE_PAGES:{size_kb // unit}{letter}"
+
+
+class UsageReader:
+    """This reads the usage of nodes and shared providers, for as long as the fleet does not change."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._table = table = table_of(fleet)
+        self._limits = {name: fleet.pool(name).limit for name, _ in ratio_keys_of(fleet)}
+        providers = [each for aggregate in table.aggregates.values() for each in aggregate.providers]
+        self.shared = _by_provider(table, providers) if providers else {}
+
+    def of(self, rows: Iterable[int]) -> dict[str, Usage]:
+        """Return the nodes' usage, with that of each shared provider that any of them draws on, once."""
+        holdings, providers = list[Holding](), set[str]()
+        for row in rows:
+            holdings += self.own(row)
+            providers.update(self._table.memberships[row].providers)
+        return added_up((*holdings, *self.on_shared(providers)))
+
+    def on_shared(self, providers: Iterable[str]) -> Iterator[Holding]:
+        for provider in providers:
+            yield from ((name, each.used, each.capacity) for name, each in self.shared[provider].items())
+
+    def own(self, row: int) -> list[Holding]:
+        """Return what a node and its parts hold. A class may come more than once."""
+        table, limits = self._table, self._limits
+        record, inventory, layout = table.records[row], table.inventories[row], table.layouts[row]
+        found = [
+            (name, record.used(name), limits[name].item(row) if name in limits else each.limit)
+            for name, each in inventory.items()
+            if each.total or name not in table.provided_classes
+        ]
+        if layout.cells or layout.pci_pools or layout.providers:
+            for name, pools, capacity, page_kb in _parts_by_class(layout, "PCPU" in inventory):
+                used = sum([record.parts.get(pool, 0) for pool in pools])
+                used += 0 if name in inventory else record.used(name)  # reported without naming the child
+                found.append((name, used * 1024 // page_kb if page_kb else used, capacity))
+        return found
+
+
+@lru_cache(maxsize=2048)
+def _parts_by_class(layout: Layout, has_pcpu: bool) -> list[tuple[str, list[str], int, int]]:
+    """Return each class with its pools, its capacity and, since the ledger counts pages in MB, their size."""
+    pools, capacities = defaultdict[tuple[str, int], list[str]](list), Counter[str]()
+
+    def add(name: str, pool: str, capacity: int, page_kb: int = 0) -> None:
+        pools[name, page_kb].append(pool)
+        capacities[name] += capacity
+
+    for provider in layout.providers.values():
+        for name, each in provider.inventory.items():
+            add(name, provider_pool(provider.name, name, shared=False), each.limit)
+    for pool, devices in layout.pci_pools.items():
+        network = filter(None, [devices.tags.get("physical_network")])
+        add(":".join(["PCI", devices.vendor_id, devices.product_id, *network]), pool, devices.count)
+    has_pcpu |= "PCPU" in capacities
+    for cell in layout.cells:
+        if cell.dedicated_cpus and not has_pcpu:
+            add("PCPU", cell_pool(cell.id, "pcpus"), len(cell.dedicated_cpus))
+        for size in sorted(cell.pages_mb)[1:]:
+            add(pages_class(size), pages_pool(cell.id, size), cell.pages_mb[size] * 1024 // size, size)
+    return [(name, each, capacities[name], page_kb) for (name, page_kb), each in pools.items()]
+
+
+def _by_provider(table: FleetTable, providers: list[Provider]) -> dict[str, dict[str, Usage]]:
+    pools, found = shared_usage(table, providers), defaultdict[str, dict[str, Usage]](dict)
+    for provider in providers:
+        for name in provider.inventory:
+            used, capacity = pools[provider_pool(provider.name, name, shared=True)]
+            found[provider.name][name] = Usage(capacity, used)
+    return {name: found[name] for name in sorted({each.name for each in providers})}
 
 
 def part_usage(fleet: Fleet, row: int) -> dict[str, tuple[int, int]]:

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from scheduler_daemon.monitoring.health import Numbers, trouble_of
 from scheduler_daemon.monitoring.tally import BUCKETS, Key, Tally, bucket_name
+from scheduler_daemon.monitoring.usage_series import UsageSeries
 
 RESULTS = ("placed", "no_valid_host", "invalid", "superseded", "busy", "unavailable", "error")
 STAGES = ("wait", "catch_up", "decide", "claim", "placement", "total")
@@ -39,8 +40,12 @@ _FLEET_GAUGES = {
     "hosts": _Family("Nodes by state.", "state"),
     "capacity_fits": _Family("How many more instances fit, for each flavor that [capacity] names.", "flavor"),
     "pending_claims": _Family("Claims that no host has confirmed yet."),
-    "resource_capacity": _Family("What the nodes in service may hold, with overcommit.", "resource_class"),
-    "resource_used": _Family("What the nodes in service hold, with pending claims.", "resource_class"),
+}
+# Each has a gauge of capacity and one of use, with these labels before `resource_class`.
+_USAGE_GAUGES = {
+    "resource": ("the nodes in service and their shared providers", []),
+    "zone_resource": ("a zone's nodes in service and their shared providers", ["zone"]),
+    "shared_provider": ("a shared provider", ["provider"]),
 }
 
 
@@ -59,8 +64,10 @@ class Metrics(Collector):
             yield _metric(CounterMetricFamily, name, family, zeroes | sums)
         yield _durations(sums)
         caught_up = [worker.get(("caught_up", ""), 0) for worker in workers]
+        newest = caught_up.index(max(caught_up))
         for name, family in _FLEET_GAUGES.items():
-            yield _metric(GaugeMetricFamily, name, family, workers[caught_up.index(max(caught_up))] | watch)
+            yield _metric(GaugeMetricFamily, name, family, workers[newest] | watch)
+        yield from _usage(self._tallies[newest].usage)
         lag = time.monotonic() - min(filter(None, caught_up), default=time.monotonic())
         yield GaugeMetricFamily(
             "scheduler_feed_lag_seconds", "The age of the oldest worker's view of the fleet.", lag
@@ -78,6 +85,30 @@ def _metric(
         if key_name == name:
             metric.add_metric([label] if family.label else [], value)
     return metric
+
+
+def _usage(source: UsageSeries) -> Iterator[Metric]:
+    families = source.read()
+    omitted = GaugeMetricFamily(
+        "scheduler_omitted_series",
+        "Series of usage that are left out, to bound their number.",
+        labels=["metric"],
+    )
+    for name, (owner, labels) in _USAGE_GAUGES.items():
+        capacity, used = (
+            GaugeMetricFamily(f"scheduler_{name}_{what}", text, labels=[*labels, "resource_class"])
+            for what, text in (
+                ("capacity", f"The capacity of {owner}, with overcommit."),
+                ("used", f"The use of {owner}, with pending claims."),
+            )
+        )
+        if family := families.get(name):
+            omitted.add_metric([name], family.omitted)
+            for series in family.series:
+                capacity.add_metric(series.labels, series.capacity)
+                used.add_metric(series.labels, series.used)
+        yield from (capacity, used)
+    yield omitted
 
 
 def _durations(sums: Counter[Key]) -> Metric:

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from scheduler_daemon.monitoring.usage_series import UsageSeries
+
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)
 MOST_LABELS = 64  # for each name; counts under any more go to OTHER
 OTHER = "other"
@@ -23,6 +25,7 @@ class Tally:
         self._values: Any = multiprocessing.RawArray("d", _CELLS)
         self._names: Any = multiprocessing.RawArray("c", _CELLS * _NAME_BYTES)
         self._size: Any = multiprocessing.RawValue("i")
+        self.usage = UsageSeries()
         self.take_over()
 
     def take_over(self) -> None:

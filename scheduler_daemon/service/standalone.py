@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
+from oslo_context.context import get_current
 
 from scheduler_daemon.engine.decision import Decision
 from scheduler_daemon.messaging.parked_casts import ParkedCasts
@@ -16,9 +17,10 @@ from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import SchedulerError, SchedulerUnavailable
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import SelectCall
+from scheduler_daemon.model.text import first_few
 from scheduler_daemon.service.attempts import Attempts, CircuitBreaker
 from scheduler_daemon.service.unsaved_changes import UnsavedChanges
-from scheduler_daemon.store import aggregates
+from scheduler_daemon.store import aggregates, operator_log
 from scheduler_daemon.store.client import Store
 
 LOG = logging.getLogger(__name__)
@@ -31,6 +33,7 @@ class _Cast(Struct):
     id: str
     aggregates: list[Aggregate]
     delete: bool
+    sender: str = "a cast"
 
 
 class Standalone:
@@ -63,7 +66,7 @@ class Standalone:
         """The host's agent reports its instances."""
 
     def change_aggregates(self, changed: list[Aggregate], cast_id: str | None, *, delete: bool) -> None:
-        cast = _Cast(cast_id or secrets.token_hex(16), changed, delete)
+        cast = _Cast(cast_id or secrets.token_hex(16), changed, delete, _sender())
         if not (self._waiting or self._may_be_parked):
             with suppress(SchedulerUnavailable):
                 return self._apply(cast)
@@ -108,4 +111,22 @@ class Standalone:
 
     def _apply(self, cast: _Cast) -> None:
         write = aggregates.delete_novas_aggregates if cast.delete else aggregates.put_novas_aggregates
-        write(self._store, cast.aggregates, cast.id)
+        if write(self._store, cast.aggregates, cast.id):  # every worker gets the cast, and one applies it
+            with suppress(SchedulerUnavailable):
+                operator_log.append(self._store, cast.sender, _described(cast))
+
+
+def _sender() -> str:
+    context = get_current()
+    return f"a cast from {context.user_id or 'no named user'} ({context.request_id})" if context else "a cast"
+
+
+def _described(cast: _Cast) -> str:
+    if cast.delete:
+        return f"Deleted the aggregate {first_few([each.name for each in cast.aggregates])}"
+    return "Set the aggregate " + first_few(
+        [
+            f"{each.name} to {each.metadata} with the hosts [{first_few([*each.hosts])}]"
+            for each in cast.aggregates
+        ]
+    )

@@ -23,6 +23,7 @@ from scheduler_daemon.monitoring.server import MonitoringServer
 from scheduler_daemon.monitoring.tally import Tally
 from scheduler_daemon.openstack.placement import PlacementClient
 from scheduler_daemon.service.capacity_watch import CapacityWatch
+from scheduler_daemon.service.change_log import ChangeLog
 from scheduler_daemon.service.chores import TICK_SECONDS, Chores
 from scheduler_daemon.service.decision_log import DecisionLog
 from scheduler_daemon.service.gauges import Gauges
@@ -43,7 +44,9 @@ _DRAIN_SECONDS = 45
 
 
 class Worker:
-    def __init__(self, policies: PolicyReloader, tally: Tally, sender: Sender) -> None:
+    def __init__(
+        self, policies: PolicyReloader, tally: Tally, sender: Sender, *, is_first: bool = True
+    ) -> None:
         config = policies.config
         self._policies, self._tally, policies.tally = policies, tally, tally
         self._host = config.settings.general.host
@@ -67,6 +70,9 @@ class Worker:
         )
         self._trouble: str | None = None
         every_tick = dict.fromkeys([self._keep_up, self._check_health, *self._mode.chores()], TICK_SECONDS)
+        self._change_log = ChangeLog(self._store, self._host) if is_first else None  # one speaks for all
+        if self._change_log:
+            every_tick[self._change_log.follow] = TICK_SECONDS
         self._chores = Chores(
             every_tick | {self._history.write: TICK_SECONDS / 2, self._announce: 2 * TICK_SECONDS}
         )
@@ -74,6 +80,9 @@ class Worker:
     def start(self) -> None:
         """Load the fleet, and return once requests are being consumed. It waits for a broker that is away."""
         self._keep_up()
+        if self._change_log and not self._trouble:
+            with suppress(SchedulerError):
+                self._change_log.follow()
         self._chores.start()
         self._server.start()
         while not self._server.is_consuming and not self._chores.stopping.wait(0.01):

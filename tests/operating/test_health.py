@@ -18,6 +18,13 @@ MIXED = fleet(
     node("h1", instance("old", 2)),
     api.NodeEntry(node("h2"), disabled=True),
     api.NodeEntry(node("h3"), agent=True),
+    aggregates=[
+        api.Aggregate(
+            name="ceph",
+            hosts=["h1"],
+            providers=[api.Provider(name="ssd", inventory={"DISK_GB": api.Inventory(9)})],
+        )
+    ],
 )
 
 
