@@ -30,8 +30,6 @@ class _ServiceManager(cotyledon.ServiceManager):
 
 class _WorkerProcess(cotyledon.Service):
     name = "scheduler"
-    kind: type[Worker | CapacityWatch] = Worker
-    sender: type[Sender] = ForkedSender
 
     def __init__(
         self,
@@ -48,8 +46,11 @@ class _WorkerProcess(cotyledon.Service):
         policies.renew_lock()
         (tally := tallies[worker_id]).take_over()
         tally.set("consuming", False)
-        self._worker = self.kind(policies, tally, self.sender(policies.config, tally))
+        self._worker = self._new_worker(policies, tally)
         self._reloads, self._signalled = reloads, threading.Event()
+
+    def _new_worker(self, policies: PolicyReloader, tally: Tally) -> Worker | CapacityWatch:
+        return Worker(policies, tally, ForkedSender(policies.config, tally), is_first=self.worker_id == 0)
 
     def run(self) -> None:
         threading.Thread(target=self._reload_when_asked, name="reloads", daemon=True).start()
@@ -70,7 +71,10 @@ class _WorkerProcess(cotyledon.Service):
 
 
 class _WatchProcess(_WorkerProcess):
-    name, kind, sender = "capacity", CapacityWatch, Sender
+    name = "capacity"
+
+    def _new_worker(self, policies: PolicyReloader, tally: Tally) -> CapacityWatch:
+        return CapacityWatch(policies, tally, Sender(policies.config, tally))
 
     def run(self) -> None:
         os.nice(10)
