@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from scheduler_daemon.filters.base import Filter, LoadFilter
-from scheduler_daemon.filters.resources import extra_needed
+from scheduler_daemon.filters.shortages import extra_needed
 from scheduler_daemon.fleet.column_cache import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState

@@ -19,7 +19,7 @@ from scheduler_daemon.fit import assignment, provider_search
 from scheduler_daemon.fleet import column_cache
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.offline import OfflineFleet
-from scheduler_daemon.fleet.usage import summarize
+from scheduler_daemon.fleet.summary import summarize
 from scheduler_daemon.model.ledger import Claim, NodeState
 from scheduler_daemon.rules import request
 from tests.builders import fleet, instance, node, spec, uid

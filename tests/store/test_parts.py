@@ -103,7 +103,7 @@ def test_a_shared_pool_is_one_pool_for_all_its_hosts(parts):
     assert parts.place(spec(disk=60), "a") == ["h1"]
     with pytest.raises(ClaimRefused, match="lacks shared:pool:DISK_GB"):
         late()
-    with pytest.raises(api.NoValidHost, match="2 lack providers"):
+    with pytest.raises(api.NoValidHost, match=r"2 lack DISK_GB \(asked 60\)"):
         parts.place(spec(disk=60), "b")
     parts.agent.remove("h1")
     assert parts.place(spec(disk=100), "b") == ["h2"]
