@@ -1,6 +1,7 @@
 import argparse
 
 from scheduler_daemon.cli import output
+from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.live import LiveFleet, refuse_in_nova_cloud
 from scheduler_daemon.cli.subcommands import Subcommands, uuid_argument
 from scheduler_daemon.conf.config import Config
@@ -34,5 +35,6 @@ def _forget(arguments: argparse.Namespace, config: Config) -> int:
     places = [(node, uuid) for uuid, nodes in held.items() for node in nodes if node not in reporting]
     hosts.forget(store, places)
     forgotten = [{"instance": uuid, "node": node} for node, uuid in places]
-    text = f"Forgot {', '.join(f'{uuid} on {node}' for node, uuid in places)}."
-    return output.answer(arguments.format, {"forgotten": forgotten}, text)
+    text = f"Forgot {', '.join(f'{uuid} on {node}' for node, uuid in places)}"
+    log_change(store, text)
+    return output.answer(arguments.format, {"forgotten": forgotten}, f"{text}.")
