@@ -80,7 +80,7 @@ class Worker:
     def start(self) -> None:
         """Load the fleet, and return once requests are being consumed. It waits for a broker that is away."""
         self._keep_up()
-        if self._change_log and not self._trouble:
+        if self._change_log:
             with suppress(SchedulerError):
                 self._change_log.follow()
         self._chores.start()

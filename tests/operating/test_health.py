@@ -106,7 +106,7 @@ def test_metrics_are_summed_over_workers_and_outlast_them(deployment, config, cl
                 spec(availability_zone=f"tenant's\n{number}" if number > 7 else None), [uid(number)]
             )
     with pytest.raises(api.InvalidRequest):
-        client.select_destinations(spec(), ["no uuid"])
+        client.select_destinations(spec(), [uid("twice")] * 2)
     wait_for(lambda: monitor.value("pending_claims") == 6)
     assert [monitor.value(f"resource_{name}", resource_class="VCPU") for name in ("used", "capacity")] == [
         8,
