@@ -17,8 +17,7 @@ from scheduler_daemon.model.text import read_text
 _SECTION = re.compile(r"\[\s*([^\]\[,'\"]+?)\s*\]\s*([#;].*)?")
 _ASSIGNMENT = re.compile(r"([^=:]+?)\s*[=:]\s*(.*)")
 _END_COMMENT = re.compile(r"(^|\s)[#;].*")
-_SPACED_SEMICOLONS = re.compile(r"[^\s;#]+(\s*;\s*[^\s;#]+){2,}\s*;?\s*(\s#.*)?")
-_ITEM_OR_COMMENT = re.compile(r"([^;#]*[^\s;#])\s+;\s*([^\s;#]+)\s*(\s#.*)?")
+_ITEMS_OR_COMMENT = re.compile(r"([^#]*?[^\s#])\s+;\s*([^\s;#]+(?:\s*;\s*[^\s;#]+)*)\s*;?\s*(\s#.*)?")
 _ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^,;\s][^,;\n]*)""")
 # Each line of these gives one item to oslo.config, but people write them as lists too.
 _REPEATED_LISTS = {("filter_scheduler", "available_filters"), ("oslo_messaging_notifications", "driver")}
@@ -92,6 +91,8 @@ def tidy_value(entry: Entry) -> str:
         value = "\n".join(_without_comment(entry, line) for line in value.split("\n")).strip()
     if _UNDECODABLE.search(value):
         raise InvalidInput(f"{entry}: not valid Unicode; save the file as UTF-8")
+    if quoted and entry.is_list and not re.search("[,;]", value):
+        return value.strip()  # one item, which may hold a space
     return ",".join(list_items(value)) if entry.is_list else value
 
 
@@ -106,9 +107,7 @@ def list_items(text: str) -> list[str]:
 
 def _without_comment(entry: Entry, line: str) -> str:
     """In a list, a semicolon after a space may start a comment or part two items."""
-    if entry.is_list and _SPACED_SEMICOLONS.fullmatch(line):
-        return re.sub(r"\s#.*", "", line)
-    doubt = entry.is_list and _ITEM_OR_COMMENT.fullmatch(line)
+    doubt = entry.is_list and _ITEMS_OR_COMMENT.fullmatch(line)
     if doubt and not ("," in doubt[1] and re.fullmatch("[A-Z]?[a-z]+", doubt[2])):
         raise InvalidInput(
             f"{entry}: what follows the ; may be an item or a comment;"

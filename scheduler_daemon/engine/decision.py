@@ -33,7 +33,7 @@ from scheduler_daemon.rules.rule import Guarantee
 
 SMALLEST_BATCH = 8
 _WIDEST_SPREAD = 256
-_MOST_AFFINITY_HOSTS = 64  # to try for a batch, among those whose resource classes have room for all of it
+_SPARE_PLACEMENTS = 256  # that an affinity batch may spend on other hosts, while other requests wait
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _decide_together(
     for name, amount in demand.resources.items():
         if provided(fleet, name) is None and not (demand.without_pcpu and name == "PCPU"):
             among &= fleet.pool(name).free >= amount * len(planner.unplaced)
-    for _ in range(_MOST_AFFINITY_HOSTS):
+    for _ in range(max(_SPARE_PLACEMENTS // len(call.instances), 1)):
         if not planner.chosen:
             break
         among = among > fleet.is_node(planner.chosen)

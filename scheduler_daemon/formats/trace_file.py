@@ -29,6 +29,7 @@ _SUMMARY = re.compile(
     r"(\W*|[ :(].*)",
     re.IGNORECASE,
 )
+_ALSO_A_NAME = re.compile(r"\W*(count|min|max)\b.*|.*\w\s+\w.*", re.IGNORECASE)  # of an instance or its owner
 _TABLE_FRAME = re.compile(r"[-+=\s]*|\([0-9]+ rows?\)|[0-9]+ rows? in set.*")  # as psql and mysql draw it
 
 
@@ -93,9 +94,8 @@ class _Rows:
 
     def lifetimes(self, rows: Iterator[tuple[int, list[str]]]) -> list[Lifetime]:
         trace: list[Lifetime] = []
-        labelled: dict[
-            int, int
-        ] = {}  # the line of each row with a word such as Total, by its place in `trace`
+        labelled: dict[int, int] = {}  # by place in `trace`, the line of a row with a word such as Total
+        names: set[int] = set()  # those places where the word is as likely to be a name
         for line, cells in rows:
             if _TABLE_FRAME.fullmatch("".join(cells)):
                 continue
@@ -106,9 +106,10 @@ class _Rows:
                     raise
                 self.summaries.append(line)
                 continue
-            if any(_SUMMARY.fullmatch(cells[index]) for index in self._spare):
+            if words := [cells[index] for index in self._spare if _SUMMARY.fullmatch(cells[index])]:
                 labelled[len(trace) - 1] = line
-        summaries = _summaries_among(labelled, trace)
+                names.update([len(trace) - 1] * all(map(_ALSO_A_NAME.fullmatch, words)))
+        summaries = _summaries_among(labelled, names, trace)
         self.summaries += [labelled[place] for place in summaries]
         return [each for place, each in enumerate(trace) if place not in summaries]
 
@@ -116,9 +117,10 @@ class _Rows:
         """Return whether a row that is no instance has a word such as Total, or the sums and no start."""
         written = {name: cells[index].strip() for name, index in self._index.items() if index < len(cells)}
         start = written.get("start", "")
-        if any(map(_SUMMARY.fullmatch, cells)):
+        if words := list(filter(_SUMMARY.fullmatch, cells)):
             is_sized = all(re.fullmatch("[-0-9.,]*", written.get(name, "")) for name in _COLUMNS[2:])
-            return is_sized or not (_NUMBER.fullmatch(start) or _DATE.match(start))
+            is_named = all(map(_ALSO_A_NAME.fullmatch, words))
+            return (is_sized and not is_named) or not (_NUMBER.fullmatch(start) or _DATE.match(start))
         return (
             len(above) > 1
             and not start
@@ -176,15 +178,16 @@ class _Rows:
         return float(plain)
 
 
-def _summaries_among(labelled: Collection[int], trace: list[Lifetime]) -> set[int]:
+def _summaries_among(labelled: Collection[int], names: set[int], trace: list[Lifetime]) -> set[int]:
     """Return the labelled rows that sum up the others. An instance's owner may be "max" or "total" too."""
     plain = [0 if place in labelled else each.size.vcpus for place, each in enumerate(trace)]
     if not labelled or not any(plain):
         return set()
     last = max(place for place, vcpus in enumerate(plain) if vcpus)
     total = sum(plain)
+    footer = min((place for place in labelled if place > last and place not in names), default=len(trace))
     if all(
-        place > last or trace[place].size.vcpus in (total, sum(plain[above:place]))
+        place >= footer or trace[place].size.vcpus in (total, sum(plain[above:place]))
         for above, place in pairwise([0, *labelled])
     ):
         return set(labelled)  # each closes the table, or adds up all of it or its own part

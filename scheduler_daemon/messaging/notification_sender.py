@@ -2,8 +2,11 @@
 
 import logging
 import multiprocessing
+import os
 import queue
 import signal
+import socket
+import struct
 import threading
 import time
 from collections.abc import Container
@@ -29,6 +32,7 @@ LOG = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 5
 _FLUSH_SECONDS = 10
+_HUNG_SECONDS = 1  # for which the pipe to the child has been full
 _SECONDS_BETWEEN_WARNINGS = 60
 _Queue = queue.SimpleQueue[Stamped | None]
 
@@ -101,7 +105,9 @@ class ForkedSender(Sender):
     def __init__(self, config: Config, tally: Tally) -> None:
         super().__init__(config, tally)
         tally.add("dropped_notifications", amount=0)  # so that both processes know its cell
-        reader, self._pipe = multiprocessing.Pipe(duplex=False)
+        reader, self._pipe = multiprocessing.Pipe()
+        with socket.socket(fileno=os.dup(self._pipe.fileno())) as link:
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", _HUNG_SECONDS, 0))
         self._lock = threading.Lock()
         self._child = multiprocessing.get_context("fork").Process(target=self._serve, args=[reader])
         self._child.start()
@@ -113,7 +119,7 @@ class ForkedSender(Sender):
                 self._pipe.send(message)
             except OSError:
                 if not self._pipe.closed:
-                    LOG.error("The sender of notifications died with all that it held; the worker now sends")
+                    LOG.error("The sender of notifications died or hangs; the worker now sends them")
                 self._pipe.close()
                 super().put(message)
 

@@ -188,3 +188,16 @@ def test_a_sender_outlives_its_worker_until_it_has_sent_all(deployment, config, 
     wait_for(lambda: not sender.is_running() or sender.status() == "zombie", "the sender to end")
     assert rabbit_server.queue_state("notifications.info")[0] == 2
     assert client.select_destinations(spec(), [uid("b")])
+
+
+def test_a_sender_that_hangs_stops_no_request(deployment, config, client, rabbit_server):
+    api.load_fleet(config, ROOMY)
+    daemon = deployment.start_daemon()
+    (sender,) = daemon.children[0].children()
+    sender.suspend()
+    for number in range(10):
+        client.select_destinations(spec(extra_specs={"acme:note": "x" * 50_000}), [uid(number)])
+    assert "died or hangs" in daemon.log
+    sender.resume()
+    assert daemon.stop() == 0
+    assert rabbit_server.queue_state("notifications.info")[0] == 20

@@ -116,8 +116,7 @@ def options(tmp_path):
     [
         "a;b;c",
         "a; b; c;",
-        "a ; b ; c",
-        "a ; b ; c  # three",
+        "a; b; c  # three",
         "a, b;c ; the old ones",
         '"a;b;c"',
         "a b c",
@@ -129,7 +128,9 @@ def test_a_list_with_semicolons(options, written):
     assert settings.filter_scheduler.isolated_hosts == ["a", "b", "c"]
 
 
-@pytest.mark.parametrize("written", ["RamFilter ; DiskFilter", "RamFilter,CoreFilter ;DiskFilter"])
+@pytest.mark.parametrize(
+    "written", ["RamFilter ; DiskFilter", "RamFilter,CoreFilter ;DiskFilter", "A ;B;C", "a, b ; c ; d"]
+)
 def test_an_item_that_could_be_a_comment_is_refused(options, written):
     with pytest.raises(api.InvalidInput, match=r"line 2: .*enabled_filters: .*put a comma before an item"):
         options(f"[filter_scheduler]\nenabled_filters = {written}\n")
@@ -158,3 +159,17 @@ def test_an_item_of_a_programs_list_stays_whole():
     for hosts in (["a b"], ["a b", "c d"], ["c", "a b"]):
         config = api.Config(overrides={"filter_scheduler": {"isolated_hosts": hosts}})
         assert config.settings.filter_scheduler.isolated_hosts == hosts
+
+
+def test_instances_of_people_called_max_and_min_are_no_summaries(tmp_path):
+    head = "owner,start,end,vcpus,memory_mb\nana,0,10,2,512\n"
+    (path := tmp_path / "t.csv").write_text(f"{head}Min Lee,5,,4,512\nmax,5,,3,512\n")
+    assert [each.size.vcpus for each in read_trace_file(path)] == [2, 4, 3]
+    path.write_text(f"{head}max,20,10,1,512\n")
+    with pytest.raises(api.InvalidInput, match="line 3: end"):
+        read_trace_file(path)
+
+
+def test_a_quoted_item_keeps_its_space(options):
+    settings = options('[filter_scheduler]\nisolated_hosts = "rack one"\n').settings
+    assert settings.filter_scheduler.isolated_hosts == ["rack one"]

@@ -86,3 +86,45 @@ def test_a_first_copy_that_a_later_call_of_its_sender_has_overtaken_does_nothing
     assert held() == "h3"
     call(1, "release", sender="conductor-2", instance_uuids=[A])
     assert held() is None
+
+
+def runs_on(config, name):
+    running = spec().instance(A, {"VCPU": 1, "MEMORY_MB": 1024})
+    api.load_fleet(config, fleet(*(node(each, *[running] * (each == name)) for each in NODES)))
+
+
+def test_a_copy_of_a_claim_does_nothing_after_the_next_one_was_confirmed(held, client, config):
+    context = api.Context()
+    assert client.claim(spec(), A, NODES["h2"], context=context)
+    client.release([A])
+    assert client.claim(spec(), A, NODES["h3"])
+    runs_on(config, "h3")
+    assert not client.claim(spec(), A, NODES["h2"], context=context)
+    assert held() is None
+
+
+@pytest.mark.parametrize("ending", ["confirmed", "released"])
+def test_an_overtaken_call_does_nothing_after_the_later_claim_has_ended(held, wire, config, ending):
+    def call(sequence, method, **args):
+        client = wire.client("1.0", namespace="scheduler_daemon")
+        return client.call({"sender": "conductor", "sequence": sequence}, method, **args)
+
+    assert call(
+        1 if ending == "released" else 3, "claim", spec_obj=ASKED, instance_uuid=A, node_uuid=NODES["h3"]
+    )
+    call(3, "release", instance_uuids=[A]) if ending == "released" else runs_on(config, "h3")
+    assert not call(2, "claim", spec_obj=ASKED, instance_uuid=A, node_uuid=NODES["h2"])
+    assert held() is None
+    assert call(4, "claim", spec_obj=ASKED, instance_uuid=A, node_uuid=NODES["h2"])
+
+
+def test_under_one_request_id_a_refused_claim_can_be_tried_again_and_a_move_undone(held, client, config):
+    context = api.Context()
+    assert client.claim(spec(8), uid("other"), NODES["h2"])
+    client.select_destinations(spec(), [A], context=context)
+    assert not client.claim(spec(), A, NODES["h2"], context=context)
+    client.release([uid("other")])
+    for name in ("h2", "h3", "h2"):
+        assert client.claim(spec(), A, NODES[name], context=context)
+        assert held() == name
+        runs_on(config, name)

@@ -51,6 +51,7 @@ class LedgerModel:
         self.claims = {}
         self.down = set()
         self.racks, self.owners = {}, {}  # by host
+        self._forgotten = set()
         self._arrivals = []  # each an instance and a node that reports it, the latest first
         self._confirmed = {}  # by request and instance: True, or False when the claim was replaced
 
@@ -121,6 +122,7 @@ class LedgerModel:
 
     def forget(self, name, node):
         self.reported[node].pop(name, None)
+        self._forgotten.add((name, node))
         self._arrivals = [each for each in self._arrivals if each != (name, node)]
         if name in self.claims and self.claims[name].node == node:
             self.drop(name)
@@ -129,7 +131,11 @@ class LedgerModel:
         before, self.reported[node] = self.reported[node], dict(instances)
         self.down.discard(node)
         kept = [(name, on) for name, on in self._arrivals if name in self.reported[on]]
-        self._arrivals = [(name, node) for name in instances if name not in before] + kept
+        new = [(name, node) for name in instances if name not in before]
+        marked = {each for each in new if each in self._forgotten and self.runs_on(each[0]) - {node}}
+        self._forgotten -= marked
+        old = [(name, on) for name, on in marked if name not in self.claims or self.claims[name].node != on]
+        self._arrivals = [each for each in new if each not in old] + kept + old
         for name, holding in instances.items():
             claim = self.claims.get(name)
             if claim and claim.node == node and (name not in before or holding.size == claim.holding.size):

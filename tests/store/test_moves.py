@@ -4,6 +4,7 @@ import pytest
 
 from scheduler_daemon import api
 from scheduler_daemon.fleet.offline import OfflineFleet
+from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.formats.fleet_file import checked_fleet
 from scheduler_daemon.store import hosts
 from scheduler_daemon.store.audit import Audit
@@ -196,3 +197,27 @@ def test_a_repeat_leaves_a_host_that_has_reported_itself_disabled(ledger):
     report(ledger, node("h1", traits=["COMPUTE_STATUS_DISABLED"]))
     assert not ledger.claim(spec(), "a", "h1")
     assert ledger.place(spec(), "a", request_id="one") == ["h2"]
+
+
+def test_a_forgotten_copy_that_comes_back_does_not_lead_its_group(ledger):
+    report(ledger, node("dead", member("a"), ram=64 * GB), node("h1"))
+    ledger.fall_silent("dead")
+    report(ledger, node("h1", member("a")))
+    hosts.forget(ledger.store, [("dead", uid("a"))])
+    ledger.agent.heartbeat()
+    assert (ledger.used("dead"), ledger.choices(TOGETHER, "b")) == (1, [["h1"]])
+
+
+def test_a_large_affinity_batch_that_fits_nowhere_tries_few_hosts(new_ledger, monkeypatch):
+    ledger = new_ledger(
+        filter_scheduler={"enabled_filters": "NumInstancesFilter", "max_instances_per_host": 100}
+    )
+    ledger.load(*(node(f"h{number}", vcpus=999, ram=999 * GB) for number in range(20)))
+    ledger.place(spec(), "pending")
+    chosen, assume = set(), PlanningView.assume
+    monkeypatch.setattr(
+        PlanningView, "assume", lambda view, claim: (chosen.add(claim.node), assume(view, claim))
+    )
+    with pytest.raises(api.NoValidHost, match="room for only 100 of the 128"):
+        ledger.place(TOGETHER, *range(128))
+    assert len(chosen) == 3

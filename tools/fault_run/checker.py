@@ -59,6 +59,11 @@ class _Checker:
         for report in sorted(self.reports, key=lambda each: each.start):
             self.heard[report.node] += [report] * (report.outcome == "done")
         self.restored = set()  # the instances and claims that an old snapshot may have brought back
+        self.lingering = {
+            id(call)
+            for call in self.calls
+            if call.outcome == "unknown" or self._during_fault(_DUPLICATING, call.start, call.end)
+        }
         self.timeline = Timeline(of_kind[Step])
         self.verdict = Verdict()
         self.attempts, self.calls_about = defaultdict(list), defaultdict(list)
@@ -338,7 +343,7 @@ class _Checker:
 
     def _may_linger(self, call):
         """Whether a copy of the call may yet run, at any time after the caller has stopped waiting."""
-        return call.outcome == "unknown" or self._during_fault(_DUPLICATING, call.start, call.end)
+        return id(call) in self.lingering
 
     def _may_run(self, call, since, until):
         return call.start - SLACK <= until and (since <= call.end + SLACK or self._may_linger(call))

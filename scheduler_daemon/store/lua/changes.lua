@@ -1,5 +1,7 @@
 -- Applying one batch of an operator's change. Nothing here may fail, or the batches behind it would be stuck.
 
+local FORGOTTEN_SECONDS = 90 * 24 * 60 * 60 -- longer than a host stays dead
+
 local function was_reported_by_an_agent(node)
   return state_of(node) and state_of(node).agent and redis.call('HEXISTS', key('agents'), node) == 1
 end
@@ -51,6 +53,8 @@ local function forget_instance(node, uuid)
   local packed, agent = #kept > 0 and cjson.encode(kept) or '[]', get_json('agents', node)
   put('instances', node, packed)
   replace_instances(node, before, by_uuid(packed))
+  redis.call('HSET', key_for('forgotten', node), uuid, 1)
+  redis.call('EXPIRE', key_for('forgotten', node), FORGOTTEN_SECONDS)
   if agent then note_message({node = node, number = agent.number, counter = agent.counter}, nil) end
 end
 

@@ -4,6 +4,7 @@
 local MOST_REQUESTS = 16 -- remembered for one claim; each repeat can bring a new request id
 
 local plan = call.plan
+call.origin.at = now
 
 if hold() then
   return {'on hold', ''}
@@ -27,8 +28,19 @@ local function is_in_service(node)
 end
 
 local function is_late(uuid, node, old)
-  return (old and (was_sent_before(old) or (call.direct and was_answered())))
-    or (settled[uuid] and not report_of(uuid, node)) -- its claim has been replaced, or the instance has left
+  local own, pending = call.origin, old and old.origin
+  if not (own.sender or call.direct) then return false end
+  local confirmed = former_origin(uuid, 'confirmed')
+  if was_sent_before(pending) or was_sent_before(confirmed) or was_sent_before(former_origin(uuid, 'released')) then
+    return true
+  end
+  local answered = call.direct and answered_at()
+  if not answered then return false end
+  if pending and pending.at >= answered then return true end
+  -- A conductor that keeps one request id may move an instance back to a node that it has had.
+  local moves_back = confirmed and own.sender and own.sender == confirmed.sender and own.id == confirmed.id
+  if report_of(uuid, node) or (moves_back and #nodes_listing(uuid) > 0) then return false end
+  return settled[uuid] or (confirmed and confirmed.at >= answered)
 end
 
 local uuids, held, new_placements = {}, {}, {}
@@ -218,7 +230,7 @@ for _, placement in ipairs(plan.placements) do
     for _, request in ipairs(claim.requests or {}) do
       if request ~= call.request and #requests < MOST_REQUESTS then requests[#requests + 1] = request end
     end
-    claim.requests, claim.origin = requests, was_sent_before(claim) and claim.origin or call.origin
+    claim.requests, claim.origin = requests, was_sent_before(claim.origin) and claim.origin or call.origin
     put_claim(claim)
   end
 end

@@ -168,6 +168,11 @@ local function count_claim(claim, sign, extra)
   end
 end
 
+local function note_former(uuid, field, value)
+  redis.call('HSET', key_for('former', uuid), field, value)
+  redis.call('EXPIRE', key_for('former', uuid), SETTLED_SECONDS)
+end
+
 -- A group's hash counts the reports and claims that name each member.
 local function count_member(instance, sign)
   if instance.group then
@@ -175,8 +180,7 @@ local function count_member(instance, sign)
     if redis.call('HINCRBY', members, instance.uuid, sign) <= 0 then
       redis.call('HDEL', members, instance.uuid)
       -- It may yet be reported, late or after a gap, by a host that does not know its group.
-      redis.call('HSET', key_for('former', instance.uuid), 'group', instance.group)
-      redis.call('EXPIRE', key_for('former', instance.uuid), SETTLED_SECONDS)
+      note_former(instance.uuid, 'group', instance.group)
       if redis.call('EXISTS', members) == 0 then redis.call('HDEL', key('policies'), instance.group) end
     end
   end
@@ -232,6 +236,7 @@ local function erase_claim(claim, outcome)
     redis.call('HDEL', key('image_claims'), claim.image)
     put('images', claim.image, nil)
   end
+  if claim.origin and outcome == claim.node then note_former(uuid, 'confirmed', cjson.encode(claim.origin)) end
   for _, request in ipairs(outcome and claim.requests or NONE) do
     redis.call('HSET', key_for('settled', request), uuid, outcome)
     redis.call('EXPIRE', key_for('settled', request), SETTLED_SECONDS)

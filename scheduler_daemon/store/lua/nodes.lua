@@ -19,9 +19,15 @@ local function put_listing(uuid, nodes)
 end
 
 local function set_listing(uuid, node, is_listed)
-  local nodes = is_listed and {node} or {}
+  local nodes = {}
   for _, other in ipairs(nodes_listing(uuid)) do
     if other ~= node then nodes[#nodes + 1] = other end
+  end
+  if is_listed then
+    -- The latest comes first. What a node lists again after an operator had it forgotten is no news.
+    local is_old = #nodes > 0 and redis.call('HDEL', key_for('forgotten', node), uuid) == 1
+      and (get_json('claims', uuid) or NONE).node ~= node
+    table.insert(nodes, is_old and #nodes + 1 or 1, node)
   end
   put_listing(uuid, nodes)
 end
