@@ -18,7 +18,7 @@ from scheduler_daemon.cli import schedctl
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.offline import OfflineFleet
-from scheduler_daemon.fleet.usage import summarize
+from scheduler_daemon.fleet.summary import summarize
 from scheduler_daemon.formats.trace_file import read_trace_file
 from scheduler_daemon.formats.typed import FieldError
 from scheduler_daemon.formats.wire_requests import parse_select_call, spec_object
