@@ -1,3 +1,4 @@
+import os
 import re
 import threading
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import oslo_messaging
+import psutil
 from oslo_concurrency import lockutils
 
 from scheduler_daemon.conf.config import Config
@@ -43,6 +45,8 @@ def notification_transport(config: Config, url: Any = None) -> Any:
 
 
 def _transport(make: Callable[[Any, Any], Any], config: Config, url: Any) -> Any:
+    if config.oslo.oslo_messaging_rabbit.use_queue_manager and not psutil.pid_exists(os.getpgrp()):
+        os.setpgrp()  # oslo.messaging reads when the group's leader started, and that may be a finished script
     try:
         transport = make(config.oslo, url)
     except (oslo_messaging.DriverLoadFailure, RuntimeError, ValueError) as error:

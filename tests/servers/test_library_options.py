@@ -1,5 +1,6 @@
 """What `config check` passes starts, and what would not start is refused by its option's name."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from scheduler_daemon import api
 from scheduler_daemon.service.preflight import review_config
 from tests.builders import fleet, node, spec
+from tests.harness.processes import command_path
 
 RABBIT, NOTIFICATIONS = "[oslo_messaging_rabbit]\n", "[oslo_messaging_notifications]\n"
 
@@ -79,3 +81,13 @@ def test_the_check_creates_no_log_file(tmp_path):
     (tmp_path / "a.conf").write_text(f"[DEFAULT]\nlog_dir = {tmp_path}\n")
     assert review_config([tmp_path / "a.conf"], []).errors == []
     assert [each.name for each in tmp_path.iterdir()] == ["a.conf"]
+
+
+def test_the_queue_manager_outlives_the_script_that_started_it(queue_host, deployment):
+    deployment.configure(oslo_messaging_rabbit={"use_queue_manager": True, "hostname": queue_host})
+    command = [command_path("schedctl"), "config", "check", "--config-file", deployment.config_file]
+    script = subprocess.Popen(
+        ["sh", "-c", '"$@" &', "sh", *command], stdout=subprocess.PIPE, start_new_session=True
+    )
+    script.wait()
+    assert b"0 errors" in script.communicate()[0]
