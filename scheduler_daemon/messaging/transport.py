@@ -46,7 +46,7 @@ def notification_transport(config: Config, url: Any = None) -> Any:
 
 def _transport(make: Callable[[Any, Any], Any], config: Config, url: Any) -> Any:
     if config.oslo.oslo_messaging_rabbit.use_queue_manager and not psutil.pid_exists(os.getpgrp()):
-        os.setpgrp()  # oslo.messaging reads when the group's leader started, and that may be a finished script
+        os.setpgrp()  # oslo.messaging looks the group's leader up, which may be a script that has ended
     try:
         transport = make(config.oslo, url)
     except (oslo_messaging.DriverLoadFailure, RuntimeError, ValueError) as error:
