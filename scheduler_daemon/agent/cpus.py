@@ -18,7 +18,11 @@ class CpuSets(NamedTuple):
         return self.shared == self.dedicated
 
     def held_by(self, pins: Iterable[frozenset[int]]) -> frozenset[int]:
-        """A thread that can run only on dedicated CPUs holds them all, unless it floats over shared ones."""
+        """Return the dedicated CPUs that threads with these CPU affinities occupy.
+
+        A thread limited to dedicated CPUs occupies all of them, unless it floats over some that are
+        also shared.
+        """
         own = (pin for pin in pins if pin <= self.dedicated and (len(pin) == 1 or not pin & self.shared))
         return frozenset[int]().union(*own)
 

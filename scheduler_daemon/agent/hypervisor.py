@@ -120,9 +120,8 @@ class Hypervisor:
     def _model_features(self, arch: str) -> Iterator[str]:
         names = {}
         if self._cpu_models:
-            with suppress(
-                libvirt.libvirtError
-            ):  # Nova takes a model's name in any case, and libvirt does not
+            # Nova accepts a model's name in upper or lower case, and libvirt does not.
+            with suppress(libvirt.libvirtError):
                 names = {name.lower(): name for name in self._connection.getCPUModelNames(arch)}
         for model in self._cpu_models:
             cpu = Element("cpu")

@@ -10,4 +10,15 @@ class Mode(NamedTuple):
     hosts_check_groups: bool  # so a forced host may skip the policy, and an evacuation may not
 
 
-NOVA_CLOUD, STANDALONE = Mode(True, True, True, True), Mode(False, False, False, False)
+NOVA_CLOUD = Mode(
+    api_prepares_requests=True,
+    placement_sets_limits=True,
+    resize_holds_both_sizes=True,
+    hosts_check_groups=True,
+)
+STANDALONE = Mode(
+    api_prepares_requests=False,
+    placement_sets_limits=False,
+    resize_holds_both_sizes=False,
+    hosts_check_groups=False,
+)

@@ -78,7 +78,10 @@ def decide(policy: Policy, view: PlanningView, call: SelectCall, inputs: Decisio
 def _decide_together(
     policy: Policy, view: PlanningView, call: SelectCall, inputs: DecisionInputs
 ) -> Decision:
-    """As in Nova, the first instance chooses for all. A race can sway it to a host that is too full."""
+    """Place an affinity batch on one host, which the first instance chooses, as in Nova.
+
+    Pending claims can steer it to a host without room for the rest, and other hosts are then tried.
+    """
     planner = _Planner(policy, view.fork(), call, inputs)
     if not (first := planner.run()).failure:
         return first

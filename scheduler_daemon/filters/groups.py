@@ -48,7 +48,7 @@ class ServerGroupAffinityFilter(Filter):
         # A new member must wait for a dead host, which may come back with the others still on it.
         uuid, hosts_check = request.instance_uuid, self.settings.mode.hosts_check_groups
         exists = bool(view_of(request).rows_reporting(uuid))
-        return members_of(request).hosts_to_join(uuid, leaves_the_dead=exists and not hosts_check)
+        return members_of(request).hosts_to_join(uuid, ignore_dead_hosts=exists and not hosts_check)
 
     def reason(self, host: HostState, request: Request) -> str:
         return f"the affinity group is on {', '.join(sorted(self._group_hosts(request)))}"

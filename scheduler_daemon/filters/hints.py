@@ -13,7 +13,7 @@ def _hinted(request: Request, hint: str) -> list[str]:
 
 
 class SameHostFilter(StaticFilter):
-    """Keep hosts that hold one of the instances in the hint `same_host`, or that it is moving to."""
+    """Keep the hosts of the instances in the hint `same_host`. One that moves counts at its destination."""
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         uuids = _hinted(request, "same_host")

@@ -160,7 +160,7 @@ def _pages(fleet: Fleet, request: Request, wanted: int, memory_mb: int) -> Short
         return {
             pages_pool(cell.id, size): cell.pages_mb[size]
             for cell in layout.cells
-            for size in sorted(cell.pages_mb)[1:]
+            for size in cell.huge_sizes
             if wanted in (size, LARGE_PAGES)
         }
 

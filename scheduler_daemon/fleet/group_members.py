@@ -53,18 +53,18 @@ class GroupMembers:
             if change := self.is_full(domain) - was_full:
                 self._full[self._domains.codes_in[domain]] += change
 
-    def hosts_to_join(self, uuid: str, *, leaves_the_dead: bool) -> set[str]:
-        """Return where an affinity group's other members are, or are going. With none, any will do.
+    def hosts_to_join(self, uuid: str, *, ignore_dead_hosts: bool) -> set[str]:
+        """Return where an affinity group's other members are, or are going. An empty set allows any host.
 
-        With `leaves_the_dead`, members on dead hosts do not count, since they will follow this one.
+        With `ignore_dead_hosts`, members on dead hosts do not count, since they will follow this one.
         """
-        counts = self._live_destinations if leaves_the_dead else self._destinations
-        hosts = set(counts - Counter(_destination(self._nodes_of.get(uuid, []), leaves_the_dead)))
+        counts = self._live_destinations if ignore_dead_hosts else self._destinations
+        hosts = set(counts - Counter(_destination(self._nodes_of.get(uuid, []), ignore_dead_hosts)))
         # The request's own list of hosts stands for members that cannot be found, and lags behind moves.
         others = (self._nodes_of[each] for each in self._listed if each != uuid)
         if self._listed_hosts and (self._listed in ([], [uuid]) or not all(others)):
             listed = (host for host in self._listed_hosts if not self.on_host.get(host, set()) - {uuid})
-            hosts.update(host for host in listed if not (leaves_the_dead and self.is_dead(host)))
+            hosts.update(host for host in listed if not (ignore_dead_hosts and self.is_dead(host)))
         return hosts
 
     def is_dead(self, host: str) -> bool:

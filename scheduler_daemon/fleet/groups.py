@@ -29,8 +29,8 @@ class Occupancy:
         if not (self._on_up[instance.uuid] or self._on_down[instance.uuid]):
             self._members[instance.group or ""].discard(instance.uuid)
 
-    def hosts_by_member(self, group: str, *, with_the_dead: bool) -> list[set[str]]:
-        dead = self._on_down if with_the_dead else {}
+    def hosts_by_member(self, group: str, *, include_dead_hosts: bool) -> list[set[str]]:
+        dead = self._on_down if include_dead_hosts else {}
         found = (
             (self._on_up[uuid] or dead.get(uuid, set())) | self._claimed[uuid]
             for uuid in self._members[group]
@@ -42,7 +42,7 @@ def violation(
     group: HardPolicy, occupancy: Occupancy, domains_of: Callable[[str, str], Iterable[str]]
 ) -> str | None:
     # An affinity group is evacuated one member at a time.
-    members = occupancy.hosts_by_member(group.uuid, with_the_dead=group.policy != "affinity")
+    members = occupancy.hosts_by_member(group.uuid, include_dead_hosts=group.policy != "affinity")
     counts = Counter(host for hosts in members for host in hosts)
     if group.policy == "affinity":
         # A member that is moving is on two hosts, so one host in common is enough.

@@ -98,7 +98,7 @@ def _parts_by_class(layout: Layout, has_pcpu: bool) -> list[tuple[str, list[str]
     for cell in layout.cells:
         if cell.dedicated_cpus and not has_pcpu:
             add("PCPU", cell_pool(cell.id, "pcpus"), len(cell.dedicated_cpus))
-        for size in sorted(cell.pages_mb)[1:]:
+        for size in cell.huge_sizes:
             add(pages_class(size), pages_pool(cell.id, size), cell.pages_mb[size] * 1024 // size, size)
     return [(name, each, capacities[name], page_kb) for (name, page_kb), each in pools.items()]
 

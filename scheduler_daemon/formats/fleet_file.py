@@ -232,7 +232,8 @@ def host_data(entry: NodeEntry) -> dict[str, Any]:
     reported = data.pop("instances", [])
     for mark, listed, marked in (("adds", pending, entry.adding), ("leaving", reported, entry.leaving)):
         for instance in listed if marked else ():
-            instance.update({mark: True} if instance["uuid"] in marked else {})
+            if instance["uuid"] in marked:
+                instance[mark] = True
     instances = [*reported, *pending]
     marks = {
         name: value

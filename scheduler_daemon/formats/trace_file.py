@@ -108,7 +108,8 @@ class _Rows:
                 continue
             if words := [cells[index] for index in self._spare if _SUMMARY.fullmatch(cells[index])]:
                 labelled[len(trace) - 1] = line
-                names.update([len(trace) - 1] * all(map(_ALSO_A_NAME.fullmatch, words)))
+                if all(map(_ALSO_A_NAME.fullmatch, words)):
+                    names.add(len(trace) - 1)
         summaries = _summaries_among(labelled, names, trace)
         self.summaries += [labelled[place] for place in summaries]
         return [each for place, each in enumerate(trace) if place not in summaries]

@@ -63,7 +63,7 @@ class SchedulerClient:
     ) -> list[list[Selection]]:
         """Return each instance's claimed primary, then its alternates. With no UUIDs, claim nothing."""
         args = _select_arguments(spec, instance_uuids, alternates)
-        return parse_reply(self._send(self._nova.call, _context(context), "select_destinations", args))
+        return parse_reply(self._send(self._nova.call, context, "select_destinations", args))
 
     def cast_select_destinations(
         self,
@@ -78,7 +78,7 @@ class SchedulerClient:
         args = _select_arguments(spec, instance_uuids, alternates)
         if reply_to:
             args["reply_to"] = msgspec.to_builtins(_checked("reply_to", reply_to, ReplyTo))
-        self._send(self._nova.cast, _context(context), "select_destinations", args)
+        self._send(self._nova.cast, context, "select_destinations", args)
 
     def claim(
         self,
@@ -94,11 +94,11 @@ class SchedulerClient:
             "instance_uuid": _checked("instance_uuid", instance_uuid, Uuid),
             "node_uuid": _checked("node_uuid", node_uuid, Uuid),
         }
-        return bool(self._send(self._own.call, _context(context), "claim", args))
+        return bool(self._send(self._own.call, context, "claim", args))
 
     def release(self, instance_uuids: Iterable[str | UUID], *, context: Context | None = None) -> None:
         """Drop these instances' pending claims."""
-        self._send(self._own.call, _context(context), "release", {"instance_uuids": _uuids(instance_uuids)})
+        self._send(self._own.call, context, "release", {"instance_uuids": _uuids(instance_uuids)})
 
     def close(self) -> None:
         # An idle reply listener takes seconds to notice; it finishes by itself.
@@ -114,7 +114,8 @@ class SchedulerClient:
     def _send(self, send: Any, context: Context | None, method: str, args: dict[str, Any]) -> Any:
         # The process's id tells it from a forked copy, which would count on from the same number.
         sender = f"{_SENDER}-{os.getpid()}"
-        context = msgspec.structs.replace(context or Context(), sender=sender, sequence=next(_sequence))
+        context = _context(context) or Context()
+        context = msgspec.structs.replace(context, sender=sender, sequence=next(_sequence))
         try:
             return transport.with_timeout(
                 self._timeout + _GRACE_SECONDS, lambda: send(context, method, **args)

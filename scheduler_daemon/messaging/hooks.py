@@ -137,6 +137,8 @@ def poll_often(listener: Any) -> None:
 
 
 class Stamped(NamedTuple):
+    """This is a notification that oslo.messaging has given its id and time, and has not yet sent."""
+
     topic: str
     context: dict[str, Any]
     body: dict[str, Any]

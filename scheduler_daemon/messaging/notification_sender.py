@@ -38,7 +38,7 @@ _Queue = queue.SimpleQueue[Stamped | None]
 
 
 class Sender:
-    """Its `notifiers` never wait for the broker. Each topic has a thread, so none delays another."""
+    """Send notifications in the background. Each topic has a thread, so that none delays another."""
 
     def __init__(self, config: Config, tally: Tally) -> None:
         self._config, self._tally, self._transport = config, tally, notification_transport(config)
@@ -100,7 +100,10 @@ class Sender:
 
 
 class ForkedSender(Sender):
-    """A child process sends, since threads that do take a fifth of a worker's GIL. Make this first."""
+    """Send from a child process, since sending threads would hold the worker's GIL a fifth of the time.
+
+    It forks, so create it before the worker starts any thread.
+    """
 
     def __init__(self, config: Config, tally: Tally) -> None:
         super().__init__(config, tally)

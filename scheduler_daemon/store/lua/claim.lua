@@ -146,13 +146,13 @@ end
 
 -- This is GroupMembers.hosts_to_join. The instance's own destination is not counted when it is called.
 local function affinity_allows(uuid, host, own)
-  local leaves_the_dead = group.evacuates and #own > 0
-  local hosts = leaves_the_dead and live_destinations or destinations
+  local ignore_dead_hosts = group.evacuates and #own > 0
+  local hosts = ignore_dead_hosts and live_destinations or destinations
   if hosts[host] or (own[1] and own[1].host == host) then return true end
   local is_bound = next(hosts)
   for _, listed in ipairs(group.hosts and needs_listed_hosts(uuid) and group.hosts or NONE) do
     local others = (member_count[listed] or 0) - ((members_on[listed] or NONE)[uuid] and 1 or 0)
-    if others == 0 and not (leaves_the_dead and (group.dead_hosts or NONE)[listed]) then
+    if others == 0 and not (ignore_dead_hosts and (group.dead_hosts or NONE)[listed]) then
       if listed == host then return true end
       is_bound = true
     end
