@@ -1,6 +1,6 @@
 import os
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from scheduler_daemon.model.text import mask_passwords
 
 DEFAULT_FILE = Path("/etc/scheduler-daemon/scheduler-daemon.conf")
 
+_THREADS_WITH_PLACEMENT = 12  # most of them wait for a write
 _EXPECTED: dict[type, str] = {
     cfg.IntOpt: "a whole number",
     cfg.FloatOpt: "a number, as in 1.5",
@@ -73,6 +74,7 @@ class Config:
         if self.oslo.placement.auth_type:
             # A Nova cloud may have nothing to consume notifications, and it shows errors to its tenants.
             self.oslo.set_default("driver", [], "oslo_messaging_notifications")
+            self.oslo.set_default("executor_thread_pool_size", _THREADS_WITH_PLACEMENT)
             self.oslo.set_default("explain_failures", False, "scheduler")
             self.oslo.set_default("enabled_filters", list(NOVAS_FILTERS), "filter_scheduler")
         self.settings = self._check()
@@ -133,14 +135,9 @@ class Config:
             self._problems.append(f"{pointer}: the section [{section}] has no auth_type")
 
     def _clashes(self) -> Iterator[str]:
-        general, scheduler = self.settings.general, self.settings.scheduler
+        general = self.settings.general
         if general.report_interval >= general.service_down_time:
             yield "[DEFAULT] report_interval is not below service_down_time, so healthy nodes will look down"
-        if scheduler.discover_hosts_in_cells_interval > 0:
-            yield (
-                f"{self.name_of('scheduler', 'discover_hosts_in_cells_interval')} does nothing here;"
-                " run `nova-manage cell_v2 discover_hosts` from a timer"
-            )
 
     def make_global(self) -> None:
         """Put these values in the global CONF, where plugins written for Nova read their options."""
@@ -170,10 +167,12 @@ class Config:
         return re.sub(r"\$\$|\\\$|\$(\w+)|\$\{(\w+)\}", fill, value)
 
     @staticmethod
+    def files_or_default(files: Sequence[str | Path], dirs: Sequence[str | Path]) -> list[str | Path]:
+        return list(files) if files or dirs else [DEFAULT_FILE] * DEFAULT_FILE.exists()
+
+    @staticmethod
     def _paths(files: list[str | Path], dirs: list[str | Path], overrides: Overrides) -> list[str | Path]:
-        paths: list[str | Path] = (
-            list(files) if files or dirs or overrides else [DEFAULT_FILE] * DEFAULT_FILE.exists()
-        )
+        paths = list(files) if overrides else Config.files_or_default(files, dirs)
         for directory in map(Path, dirs):
             if not directory.is_dir():
                 raise InvalidInput(f"{directory}: not a directory")

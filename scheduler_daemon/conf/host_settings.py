@@ -7,7 +7,9 @@ from scheduler_daemon.model.fields import Amount, Ratio, Symbol, Uuid
 
 
 class HostDefaults(Struct, frozen=True):
-    report_interval: Annotated[Seconds, doc("Agent: seconds between heartbeats.")] = 10
+    report_interval: Annotated[
+        Seconds, doc("Seconds between an agent's heartbeats, and those of --nova.")
+    ] = 10
     my_ip: Annotated[str, doc("Agent: the address to report as host_ip.")] = ""
     reserved_host_cpus: Annotated[Amount, doc("Agent: CPUs kept for the host itself.")] = 0
     reserved_host_memory_mb: Annotated[Amount, doc("Agent: memory kept for the host itself.")] = 512

@@ -27,7 +27,10 @@ LIBRARY_DEFAULTS: dict[tuple[str, str], Any] = {
 _LIBRARY_HELP = {
     (DEFAULT, "transport_url"): "The broker: rabbit://USER:PASSWORD@HOST:PORT/VHOST. Write $$ for a $.",
     (DEFAULT, "control_exchange"): "The exchange that conductors send to.",
-    (DEFAULT, "executor_thread_pool_size"): "Requests that one worker has in hand at once.",
+    (
+        DEFAULT,
+        "executor_thread_pool_size",
+    ): "Requests that one worker has in hand at once; 12 in a Nova cloud.",
     (DEFAULT, "rpc_response_timeout"): "Client: seconds to wait for a reply.",
     (DEFAULT, "debug"): "Log in detail.",
     (DEFAULT, "log_file"): "Log to this file, not to the terminal or the journal.",

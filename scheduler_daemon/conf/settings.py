@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from scheduler_daemon.conf.host_settings import HostDefaults, HostSections
 from scheduler_daemon.conf.mode import NOVA_CLOUD, STANDALONE, Mode
@@ -68,10 +68,13 @@ class Scheduler(Struct, frozen=True):
         bool, doc("Require the traits of the buses and device models that the image names.")
     ] = False
     query_placement_for_routed_network_aggregates: Annotated[
-        bool, doc("Nova's routed networks. Not supported: true stops start-up.")
+        bool,
+        doc("In a Nova cloud, keep an instance on hosts that reach its routed networks, as [neutron] says."),
     ] = False
     max_placement_results: Annotated[Positive, doc("Accepted and unused: every host is considered.")] = 1000
-    discover_hosts_in_cells_interval: Annotated[int, doc("Accepted and unused.")] = -1
+    discover_hosts_in_cells_interval: Annotated[
+        int, doc("With --nova, seconds between searches for new hosts to map to their cells; -1 is off.")
+    ] = -1
 
 
 class FilterScheduler(Struct, frozen=True):
@@ -146,7 +149,7 @@ class FilterScheduler(Struct, frozen=True):
         Amount, doc("RAMStackWeigher stacks smaller ones on hosts with at most this many MB free.")
     ] = 65536
     track_instance_changes: Annotated[bool, doc("Accepted and unused: reports list the instances.")] = True
-    pci_in_placement: Annotated[bool, doc("Not supported: with Placement, true stops start-up.")] = False
+    pci_in_placement: Annotated[bool, doc("Choose the PCI devices of aliases among providers too.")] = False
 
 
 class Metrics(Struct, frozen=True):
@@ -170,12 +173,26 @@ class NovaSync(Struct, frozen=True):
         Seconds, doc("Seconds between looks at Placement's list of providers, for changes made by others.")
     ] = 5
     placement_threads: Annotated[Positive, doc("The most nodes to read from Placement at once.")] = 4
+    placement_share: Annotated[
+        Annotated[float, Meta(gt=0, le=1, description="a number above 0, up to 1")],
+        doc("The share of one Placement worker's time that reads may take when no request waits for them."),
+    ] = 0.1
     sweep_interval: Annotated[
         Seconds, doc("Seconds in which every node is read again, though nothing says that it changed.")
     ] = 600
     lease_time: Annotated[
         Seconds, doc("Seconds after a sync dies until a copy that stands by takes over.")
     ] = 10
+
+
+class NovaService(Struct, frozen=True):
+    heartbeat: Annotated[
+        bool, doc("With --nova, keep this machine's nova-scheduler row in Nova's service list up.")
+    ] = True
+
+
+class Shadow(Struct, frozen=True):
+    wait: Annotated[Seconds, doc("Seconds for which a shadow looks for the serving scheduler's answer.")] = 60
 
 
 class Notifications(Struct, frozen=True):
@@ -259,6 +276,8 @@ class Settings(HostSections, frozen=True):
     metrics: Metrics = field(default_factory=Metrics)
     placement: PlacementOptions = field(default_factory=PlacementOptions)
     nova_sync: NovaSync = field(default_factory=NovaSync)
+    nova_service: NovaService = field(default_factory=NovaService)
+    shadow: Shadow = field(default_factory=Shadow)
     notifications: Notifications = field(default_factory=Notifications)
     workarounds: Workarounds = field(default_factory=Workarounds)
     store: Store = field(default_factory=Store)

@@ -6,6 +6,7 @@ from scheduler_daemon.engine.drivers import HostManager
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.engine.rule_errors import RuleErrors
 from scheduler_daemon.engine.shortlist import FixedFilter, Funnel, Shortlist
+from scheduler_daemon.filters.service import open_to_this_move
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.rules.request import Request, view_of
 
@@ -26,7 +27,10 @@ def rank_hosts(
     request.check_deadline()
     fleet = Fleet(view_of(request), policy.ratio_keys)
     filters, weighers = [] if request.spec.skips_filters else policy.filters, policy.weighers if weigh else []
-    can_prune = policy.allows_pruning and not request.spec.is_rebuild
+    # Pruning knows only the hosts that are in service.
+    can_prune = (
+        policy.allows_pruning and not request.spec.is_rebuild and open_to_this_move(fleet, request) is None
+    )
     hosts = Shortlist(fleet, request, random, funnel, filters, weighers, fewest if can_prune else None)
     hosts.keep(*policy.hard_rules)
     if refused:

@@ -18,6 +18,7 @@ from scheduler_daemon.engine.plugins.site_rules import site_rules
 from scheduler_daemon.filters import aggregates, groups, load, location, parts, resources, service
 from scheduler_daemon.filters.base import BaseHostFilter, Filter
 from scheduler_daemon.fit.demand import Demands
+from scheduler_daemon.fit.device_requests import check_aliases
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.request import RequestSpec
 from scheduler_daemon.rules.rule import Guarantee, Rule
@@ -45,11 +46,7 @@ class Policy:
     """A policy never changes: a reload makes a new one, so a request sees one policy throughout."""
 
     def __init__(self, settings: Settings) -> None:
-        options = settings.scheduler
-        if options.query_placement_for_routed_network_aggregates:
-            raise InvalidInput("[scheduler] query_placement_for_routed_network_aggregates is not supported")
-        if settings.mode.placement_sets_limits and settings.filter_scheduler.pci_in_placement:
-            raise InvalidInput("[filter_scheduler] pci_in_placement is not supported")
+        unusable_aliases = check_aliases(settings)
         self.settings = settings
         self.demands = Demands(settings)
         self._problems: list[str] = []
@@ -58,7 +55,7 @@ class Policy:
         hard, enabled, weighers = self._hard_rule_classes(), self._filter_classes(), self._weigher_classes()
         if self._problems:
             raise InvalidPolicy(self._problems)
-        self.warnings = [
+        self.warnings = unusable_aliases + [
             f"Nova has removed {kind.__name__}; it still works here"
             for kind in enabled
             if kind.__name__ in catalog.REMOVED_FROM_NOVA and _is_built_in(kind)

@@ -75,20 +75,7 @@ class ProvidersFilter(_PartsFilter):
             in_search = hosts & table.layouts.map("has children", lambda layout: bool(layout.providers))
             verdicts += ~(self._each_class_has_room(fleet, demand, sharing) | in_search)
         if in_search.any():
-            # A shared pool changes with every claim, but that matters only once it is nearly full.
-            pools = (
-                (sharing.pools[name], most) for name, most in demand.total.items() if name in sharing.pools
-            )
-            room = tuple(np.minimum(each.free(table), most).tobytes() for each, most in pools)
-            traits = (demand.own_traits, demand.own_forbidden)
-            shape = (
-                *demand.resources.items(),
-                bool(demand.without_pcpu),
-                demand.numbered,
-                traits,
-                (sharing.revision, room),
-                is_simple,
-            )
+            shape = (_allocation_shape(fleet, demand, sharing), is_simple)
             verdicts += _search(fleet, request, shape, in_search, _judge_providers)
         return np.asarray((_with_own_nodes(verdicts, fleet, request, _judge_providers) == _FITS) | ~hosts)
 
@@ -118,6 +105,15 @@ class ProvidersFilter(_PartsFilter):
         return f"lack providers that have room {wanted}"
 
 
+def _allocation_shape(fleet: Fleet, demand: Demand, sharing: Sharing) -> Hashable:
+    """Return all that the search of a node's providers depends on, besides the node."""
+    # A shared pool changes with every claim, but that matters only once it is nearly full.
+    pools = ((sharing.pools[name], most) for name, most in demand.total.items() if name in sharing.pools)
+    room = tuple(np.minimum(each.free(table_of(fleet)), most).tobytes() for each, most in pools)
+    asked = (*demand.resources.items(), bool(demand.without_pcpu), demand.numbered)
+    return asked, demand.own_traits, demand.own_forbidden, sharing.revision, room
+
+
 def _classes_are_independent(fleet: Fleet, demand: Demand, sharing: Sharing) -> bool:
     """Return whether the node itself must give the CPUs and traits, so each class can be judged alone."""
     cpus = {"VCPU", "PCPU"}
@@ -139,7 +135,10 @@ class _GuestFilter(_PartsFilter):
         equipped = table_of(fleet).layouts.map(
             needs, lambda has: bool(has.cells) >= needs[0] and bool(has.pci_pools) >= needs[1]
         )
-        verdicts = _search(fleet, request, guest, equipped, _judge_guest)
+        shape: Hashable = guest
+        if any(each.groups for each in guest.devices):
+            shape = guest, _allocation_shape(fleet, request.demand, Sharing.of(table_of(fleet)))
+        verdicts = _search(fleet, request, shape, equipped, _judge_guest)
         return equipped, _with_own_nodes(verdicts, fleet, request, _judge_guest)
 
     def reason(self, host: HostState, request: Request) -> str:

@@ -52,6 +52,8 @@ def _forbidden(fleet: Fleet, demand: Demand) -> Iterator[tuple[str, Mask]]:
             avoidable = avoidable & (False if (elsewhere := provided(fleet, name)) is None else elsewhere)
     for trait in sorted(demand.forbidden_traits):
         yield trait, ~fleet.has_trait(trait) | (avoidable & (trait not in demand.root_forbidden))
+    for trait in sorted(demand.forbidden_with_pcpu):
+        yield trait, ~fleet.has_trait(trait) | (fleet.pool("PCPU").total == 0)
 
 
 class TraitsFilter(StaticFilter):
@@ -63,9 +65,9 @@ class TraitsFilter(StaticFilter):
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         demand = request.demand
         required, forbidden = demand.required_traits, demand.forbidden_traits
-        if not (required or forbidden or demand.numbered):
+        if not (required or forbidden or demand.numbered or demand.forbidden_with_pcpu):
             return None
-        if searched(fleet, demand) is None:
+        if searched(fleet, demand) is None and not demand.forbidden_with_pcpu:
             return having_traits(fleet, required, forbidden)
         masks = [mask for _, mask in (*_required(fleet, demand), *_forbidden(fleet, demand))]
         return reduce(np.logical_and, masks) if masks else None
@@ -84,7 +86,8 @@ class TraitsFilter(StaticFilter):
             - elsewhere
         ):
             return f"lacks {', '.join(sorted(missing))}"
-        return f"has the forbidden {', '.join(sorted(demand.forbidden_traits & host.traits))}"
+        forbidden = demand.forbidden_traits | demand.forbidden_with_pcpu
+        return f"has the forbidden {', '.join(sorted(forbidden & host.traits))}"
 
     def causes(self, fleet: Fleet, request: Request, rejected: Mask) -> Mapping[str, int]:
         checks = chain(

@@ -8,7 +8,7 @@ import numpy as np
 from scheduler_daemon.fit.assignment import provided
 from scheduler_daemon.fit.demand import Demand
 from scheduler_daemon.fit.device_requests import DeviceRequest
-from scheduler_daemon.fit.devices import DeviceStock, describe_devices
+from scheduler_daemon.fit.devices import Devices, DeviceStock, describe_devices
 from scheduler_daemon.fit.guest import Guest
 from scheduler_daemon.fit.guest_cells import LARGE_PAGES
 from scheduler_daemon.fleet.column_cache import Column, Mask, Rows
@@ -139,7 +139,7 @@ def _devices(fleet: Fleet, request: Request, devices: DeviceRequest) -> Shortage
     table = table_of(fleet)
 
     def can_give(layout: Layout, used: Mapping[str, int]) -> bool:
-        return bool(layout.pci_pools) and isinstance(DeviceStock((devices,), layout, used).take(), dict)
+        return bool(layout.pci_pools) and isinstance(DeviceStock((devices,), layout, used).take(), Devices)
 
     equipped = table.layouts.map(("has devices", devices), lambda layout: can_give(layout, {}))
     fits = _measured(

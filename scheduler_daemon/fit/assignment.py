@@ -1,6 +1,6 @@
 from collections import Counter
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Collection, Mapping
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -76,9 +76,12 @@ class Assigner:
                 instance, resources=with_numbered(self._resources(row), demand.numbered)
             )
         limits, mappings = {}, {}
+        if isinstance(place := self.guest_place(row) if demand.guest else None, Misfit):
+            return None
         if self._searched is not None and self._searched[row]:
             supplies = self._supplies(row)
-            if isinstance(allocation := self._allocate(row, supplies), str):
+            allocation = (place and place.allocation) or self._allocate(row, supplies)
+            if isinstance(allocation, str):
                 return None
             elsewhere = {name: dict(amounts) for name, amounts in allocation.amounts.items() if name}
             instance = structs.replace(instance, allocations=elsewhere or None)
@@ -89,9 +92,7 @@ class Assigner:
                 for pool, most in each.limits.items()
             }
             mappings = {} if allocation.mappings == {"": [""]} else dict(allocation.mappings)
-        if demand.guest:
-            if isinstance(place := self.guest_place(row), Misfit):
-                return None
+        if place:
             instance = structs.replace(
                 instance, numa=place.numa or None, pci_devices=place.pci_devices or None
             )
@@ -101,9 +102,9 @@ class Assigner:
 
     def guest_place(self, row: int) -> GuestPlace | Misfit:
         assert self._demand.guest
-        return place_guest(
-            self._demand.guest, self._table.layouts[row], self._parts_used(row), *self.ratios(row), self._pack
-        )
+        layout, used = self._table.layouts[row], self._parts_used(row)
+        allocate = partial(self._allocate_with_devices, row)
+        return place_guest(self._demand.guest, layout, used, *self.ratios(row), self._pack, allocate)
 
     def allocation(self, row: int) -> Allocation | str:
         return self._allocate(row, self._supplies(row))
@@ -127,12 +128,27 @@ class Assigner:
         most = self._table.layouts[row].capacities(*self.ratios(row))
         return Counter({pool: min(each, most.get(pool, each)) for pool, each in used.items()}) - Counter(own)
 
-    def _allocate(self, row: int, supplies: list[_Supply]) -> Allocation | str:
+    def _allocate_with_devices(
+        self, row: int, choices: Mapping[str, Collection[str]], free_devices: Mapping[str, int]
+    ) -> Allocation | str:
+        """A provider has no more room than its pool, whose devices may be in use with no allocation."""
+        supplies = self._supplies(row)
+        for index, (supplier, limits) in enumerate(supplies):
+            if (most := free_devices.get(supplier.name)) is not None:
+                free = {name: min(amount, most) for name, amount in supplier.free.items()}
+                supplies[index] = _Supply(supplier._replace(free=free), limits)
+        return self._allocate(row, supplies, choices)
+
+    def _allocate(
+        self, row: int, supplies: list[_Supply], choices: Mapping[str, Collection[str]] = NOTHING
+    ) -> Allocation | str:
         demand = self._demand
         unnumbered = RequestGroup(
             "", tuple(self._resources(row).items()), demand.own_traits, demand.own_forbidden
         )
-        return allocate(unnumbered, demand.numbered or _NO_GROUPS, [each.supplier for each in supplies])
+        return allocate(
+            unnumbered, demand.numbered or _NO_GROUPS, [each.supplier for each in supplies], choices
+        )
 
     def _supplies(self, row: int) -> list[_Supply]:
         table, own = self._table, self._own_holdings.get(row, NOTHING)

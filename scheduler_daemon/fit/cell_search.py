@@ -1,6 +1,6 @@
 from collections.abc import Mapping
 
-from scheduler_daemon.fit.devices import DeviceStock
+from scheduler_daemon.fit.devices import Devices, DeviceStock
 from scheduler_daemon.fit.guest import Guest
 from scheduler_daemon.fit.host_cell import HostCell
 
@@ -26,7 +26,7 @@ class CellSearch:
         self.stock = stock
         self.page_sizes = [cell.page_size for cell in guest.cells]
         self.chosen: list[HostCell] = []
-        self.devices: dict[str, int] = {}
+        self.devices = Devices({})
         self.networks = _cells_by_network(guest, cells) if guest.physnets or guest.tunneled else []
         self._verdicts: dict[tuple[int, HostCell], bool] = {}
         self._dead_ends: set[frozenset[HostCell]] = set()
@@ -75,7 +75,7 @@ class CellSearch:
                 return False
         if self.stock:
             taken = self.stock.take([cell.id for cell in self.chosen])
-            if not isinstance(taken, dict):
+            if not isinstance(taken, Devices):
                 return False
             self.devices = taken
         return True

@@ -11,11 +11,12 @@ from cachetools import LRUCache
 from oslo_utils.strutils import bool_from_string
 
 from scheduler_daemon.conf.settings import Settings
-from scheduler_daemon.fit.device_requests import parse_aliases
 from scheduler_daemon.fit.features import Features
 from scheduler_daemon.fit.guest import Guest, guest_of
+from scheduler_daemon.fit.guest_cells import THREADS_TRAIT
 from scheduler_daemon.fit.request_checks import check_flavor_and_image, check_hints_and_group
 from scheduler_daemon.fit.request_groups import NumberedGroups, numbered_groups_of
+from scheduler_daemon.fit.tracked_devices import with_device_groups
 from scheduler_daemon.model.errors import InvalidRequest, UnsupportedRequest
 from scheduler_daemon.model.request import RequestSpec
 
@@ -48,6 +49,7 @@ class Demand:
     guest: Guest | None = None
     numbered: NumberedGroups | None = None
     without_pcpu: Mapping[str, int] | None = None  # in place of `resources`, on a node that has no PCPU
+    forbidden_with_pcpu: frozenset[str] = frozenset()  # traits that only a node with PCPU must lack
 
     @cached_property
     def total(self) -> Mapping[str, int]:
@@ -66,7 +68,6 @@ class Demands:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        parse_aliases(settings)
         self._known: LRUCache[bytes, Demand] = LRUCache(_REMEMBERED)
 
     def of(self, spec: RequestSpec) -> Demand:
@@ -78,6 +79,10 @@ class Demands:
                     "Invalid request: a rebuild (the hint _nova_check_type) must name its host"
                 )
             return Demand(MappingProxyType({}))
+        if spec.requested_networks and self._settings.scheduler.query_placement_for_routed_network_aggregates:
+            raise UnsupportedRequest(
+                "Unsupported request: only Neutron knows which hosts reach its requested_networks"
+            )
         image = spec.image
         needs = (spec.numa_topology, spec.pci_requests, spec.requested_resources, spec.request_level_params)
         key = msgspec.json.encode(
@@ -94,8 +99,8 @@ def demand_of(spec: RequestSpec, settings: Settings) -> Demand:
     features = Features(spec)
     if not settings.mode.api_prepares_requests:
         check_flavor_and_image(spec, settings)
+    spec = with_device_groups(spec, settings)
     guest, numbered = guest_of(spec, settings), numbered_groups_of(spec)
-    _refuse_unsupported(spec, guest)
     overrides: dict[str, int] = {}
     traits: dict[str, set[str]] = {"required": set(), "forbidden": set()}
     for key, value in spec.flavor.extra_specs.items():
@@ -114,8 +119,8 @@ def demand_of(spec: RequestSpec, settings: Settings) -> Demand:
             LOG.warning("Ignoring the extra spec %r = %r, as Nova does", key[:255], value[:255])
         else:
             raise InvalidRequest(f"Invalid request: the extra spec {key[:80]!r}: expected {_EXPECTED[kind]}")
-    if thread_trait := {"require": "required", "isolate": "forbidden"}.get(features.thread_policy()):
-        traits[thread_trait].add("HW_CPU_HYPERTHREADING")
+    if features.thread_policy() == "require":
+        traits["required"].add(THREADS_TRAIT)
     own = {*traits["required"], *_image_traits(spec), *features.provider_traits()}
     root_required = {*spec.request_level_params.root_required, *features.host_traits(settings.scheduler)}
     if _needs_a_remote_managed_port(spec):
@@ -139,6 +144,9 @@ def demand_of(spec: RequestSpec, settings: Settings) -> Demand:
             and not settings.workarounds.disable_fallback_pcpu_query
         ):
             without_pcpu = MappingProxyType({"VCPU": sum(guest.cpus), **others})
+    # Such a host isolates a CPU by idling its siblings, so it may have threads.
+    isolating = frozenset([THREADS_TRAIT] if features.thread_policy() == "isolate" else [])
+    traits["forbidden"] |= set() if without_pcpu else isolating
     if not (resources or overrides or in_groups):
         raise InvalidRequest("Invalid request: the flavor asks for no resources; see its vcpus and memory_mb")
     return Demand(
@@ -155,6 +163,7 @@ def demand_of(spec: RequestSpec, settings: Settings) -> Demand:
         guest=guest,
         numbered=numbered if numbered.groups else None,
         without_pcpu=without_pcpu,
+        forbidden_with_pcpu=isolating if without_pcpu else frozenset(),
     )
 
 
@@ -193,13 +202,3 @@ def _image_traits(spec: RequestSpec) -> list[str]:
     if not isinstance(traits, list) or not all(isinstance(trait, str) for trait in traits):
         raise InvalidRequest("Invalid request: image.properties.traits_required: expected a list of traits")
     return traits
-
-
-def _refuse_unsupported(spec: RequestSpec, guest: Guest | None) -> None:
-    """The provider that serves such a device would have to be the one nearest to the instance's cells."""
-    requesters = {str(group.get("requester_id")).rpartition("-")[0] for group in spec.requested_resources}
-    if guest and guest.cells and any(str(each.get("request_id")) in requesters for each in spec.pci_requests):
-        raise UnsupportedRequest(
-            "Unsupported request: it needs NUMA affinity to PCI devices that are tracked in Placement"
-            " (pci_in_placement), which this scheduler cannot check"
-        )

@@ -1,10 +1,12 @@
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from oslo_utils.strutils import bool_from_string
 
 from scheduler_daemon.fit.device_requests import DeviceRequest
+from scheduler_daemon.fit.providers import Allocation
 from scheduler_daemon.model.layout import Layout
 from scheduler_daemon.model.topology import DeviceUse, PciPool
 
@@ -18,23 +20,43 @@ class _Source(NamedTuple):
     allowed: bool  # a physical function, a vDPA or a remote-managed device goes only to those who ask for one
 
 
+class Devices(NamedTuple):
+    counts: dict[str, int]  # by pool
+    allocation: Allocation | None = None  # that agrees with them, if any is tracked in Placement
+
+
+# Given the providers that each request group may use, and how many devices each provider has free.
+Allocate = Callable[[Mapping[str, Collection[str]], Mapping[str, int]], Allocation | str]
+
+
 class DeviceStock:
-    """This matches one instance's requests with a node's free devices."""
+    """This matches requests with a node's free devices. Without `allocate`, only pools count."""
 
-    __slots__ = ("_free", "_layout", "_wants")
+    __slots__ = ("_allocate", "_free", "_layout", "_wants")
 
-    def __init__(self, requests: tuple[DeviceRequest, ...], layout: Layout, used: Mapping[str, int]) -> None:
-        self._layout = layout
+    def __init__(
+        self,
+        requests: tuple[DeviceRequest, ...],
+        layout: Layout,
+        used: Mapping[str, int],
+        allocate: Allocate | None = None,
+    ) -> None:
+        self._layout, self._allocate = layout, allocate
         self._wants = _sources(requests, layout)
         self._free = {name: max(0, pool.count - used.get(name, 0)) for name, pool in layout.pci_pools.items()}
 
-    def take(self, cells: Collection[int] = ()) -> dict[str, int] | DeviceRequest:
-        """Return how many to take from each pool for these cells, or the first request that fails.
+    def take(self, cells: Collection[int] = ()) -> Devices | DeviceRequest:
+        """Return the devices to take for these cells, or the first request that fails.
 
-        Requests are served in turn and never reconsidered, as they will be on the host.
+        Requests outside Placement are served in turn and never reconsidered, as they will be on the host.
         """
-        free, taken = self._free.copy(), dict[str, int]()
+        if isinstance(tracked := self._take_tracked(cells), DeviceRequest):
+            return tracked
+        taken = tracked.counts
+        free = {name: count - taken.get(name, 0) for name, count in self._free.items()}
         for request, sources in self._wants:
+            if self._is_tracked(request):
+                continue
             if cells:
                 sources = self._near(request, sources, cells, free)
             missing, found = request.count, False
@@ -47,7 +69,28 @@ class DeviceStock:
                         missing -= amount
             if missing or not found:
                 return request
-        return taken
+        return tracked
+
+    def _is_tracked(self, request: DeviceRequest) -> bool:
+        return bool(request.groups and self._allocate)
+
+    def _take_tracked(self, cells: Collection[int]) -> Devices | DeviceRequest:
+        """Choose providers for the devices in Placement, among those whose pools suit each request."""
+        if not (wants := [each for each in self._wants if self._is_tracked(each[0])]):
+            return Devices({})
+        provider_of, choices = _providers_of_pools(self._layout), dict[str, set[str]]()
+        for request, sources in wants:
+            near = self._near(request, sources, cells, self._free) if cells else sources
+            names = {provider_of[each.name] for each in near if each.allowed and each.name in provider_of}
+            if not names:
+                return request
+            choices |= dict.fromkeys(request.groups, names)
+        pool_of = {provider: pool for pool, provider in provider_of.items()}
+        assert self._allocate
+        allocation = self._allocate(choices, {name: self._free[pool] for name, pool in pool_of.items()})
+        if isinstance(allocation, str):
+            return wants[0][0]
+        return Devices(dict(Counter(pool_of[allocation.mappings[each][0]] for each in choices)), allocation)
 
     def within_reach(self, cells: Collection[int], others: Collection[int], more: int) -> bool:
         """Return False only if no choice of `more` cells from `others` could bring enough devices near."""
@@ -136,6 +179,14 @@ def _sources(
         )
         for request in requests
     ]
+
+
+def _providers_of_pools(layout: Layout) -> dict[str, str]:
+    """A pool's tag rp_uuid names its provider. As in Nova, a provider that has several pools has none."""
+    names = {key: name for name, each in layout.providers.items() for key in (name, each.uuid) if key}
+    found = {name: names.get(pool.tags.get("rp_uuid", "")) for name, pool in layout.pci_pools.items()}
+    pools = Counter(found.values())
+    return {pool: provider for pool, provider in found.items() if provider and pools[provider] == 1}
 
 
 def _properties(pool: PciPool) -> dict[str, str]:

@@ -13,6 +13,7 @@ from scheduler_daemon.fit.guest_cells import (
     invalid,
 )
 from scheduler_daemon.formats import typed
+from scheduler_daemon.model.errors import InvalidRequest
 from scheduler_daemon.model.fields import MAX_AMOUNT, Amount
 from scheduler_daemon.model.request import Flavor, NetworkMetadata, RequestSpec
 
@@ -47,8 +48,7 @@ class _WireTopology(Struct, frozen=True):
 
 def guest_of(spec: RequestSpec, settings: Settings) -> Guest | None:
     try:
-        wire = spec.numa_topology
-        cells = _cells_from_wire(wire, spec.flavor) if wire else cells_from_flavor(spec)
+        cells = _cells_of(spec, settings)
         devices = device_requests(spec, settings)
     except typed.FieldError as error:
         raise invalid(str(error)) from None
@@ -57,8 +57,7 @@ def guest_of(spec: RequestSpec, settings: Settings) -> Guest | None:
     networks = spec.network_metadata or NetworkMetadata()
     if len(networks.physnets) > _MAX_PHYSNETS:
         raise invalid(f"network_metadata.physnets: expected at most {_MAX_PHYSNETS}")
-    shared = sum(cell.shared for cell in cells)
-    pinned = sum(cell.pinned + cell.emulator for cell in cells)
+    shared, pinned = sum(cell.shared for cell in cells), _dedicated_cpus(cells)
     return Guest(
         cells=cells,
         devices=devices,
@@ -66,6 +65,27 @@ def guest_of(spec: RequestSpec, settings: Settings) -> Guest | None:
         physnets=frozenset(networks.physnets),
         tunneled=networks.tunneled,
     )
+
+
+def _cells_of(spec: RequestSpec, settings: Settings) -> tuple[GuestCell, ...]:
+    """Nova may send the topology of the instance's earlier flavor. Its allocation follows the flavor."""
+    if not spec.numa_topology:
+        return cells_from_flavor(spec)
+    if not settings.mode.api_prepares_requests:
+        return _cells_from_wire(spec.numa_topology, spec.flavor)
+    try:
+        sent = _cells_from_wire(spec.numa_topology, spec.flavor)
+    except InvalidRequest:
+        return cells_from_flavor(spec)
+    try:
+        current = cells_from_flavor(spec)
+    except InvalidRequest:
+        return sent  # the API of its day accepted this flavor
+    return sent if _dedicated_cpus(sent) == _dedicated_cpus(current) else current
+
+
+def _dedicated_cpus(cells: tuple[GuestCell, ...]) -> int:
+    return sum(cell.pinned + cell.emulator for cell in cells)
 
 
 def _cells_from_wire(data: dict[str, Any], flavor: Flavor) -> tuple[GuestCell, ...]:

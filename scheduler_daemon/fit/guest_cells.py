@@ -19,8 +19,8 @@ SMALL_PAGES, LARGE_PAGES, ANY_PAGES = -1, -2, -3  # as on the wire
 
 _LONGEST_VALUE = 255
 _PAGE_WORDS = {"small": SMALL_PAGES, "large": LARGE_PAGES, "any": ANY_PAGES}
-_THREADS_TRAIT = "HW_CPU_HYPERTHREADING"
-_CPU_KEY = re.compile(rf"resources(?:[1-9][0-9]*)?:([VP]CPU)|trait(?:[1-9][0-9]*)?:({_THREADS_TRAIT})")
+THREADS_TRAIT = "HW_CPU_HYPERTHREADING"
+_CPU_KEY = re.compile(rf"resources(?:[1-9][0-9]*)?:([VP]CPU)|trait(?:[1-9][0-9]*)?:({THREADS_TRAIT})")
 _IN_BOTH = ("cpu_policy", "cpu_thread_policy", "numa_nodes", "mem_page_size", "locked_memory")
 _IN_FLAVOR = ("cpu_realtime", "cpu_dedicated_mask", "emulator_threads_policy", "pmem")
 _IMAGE_KEYS = frozenset(f"hw_{name}" for name in _IN_BOTH)
@@ -124,8 +124,8 @@ class _Reader:
         ]
         if trait := traits[0] if traits else "required" if _image_requires_threads(self.spec) else None:
             if policy:
-                raise invalid(f"give only one of {key} and trait:{_THREADS_TRAIT}")
-            key = f"trait:{_THREADS_TRAIT}"
+                raise invalid(f"give only one of {key} and trait:{THREADS_TRAIT}")
+            key = f"trait:{THREADS_TRAIT}"
             policy = {"required": "require", "forbidden": "isolate"}.get(trait)
         if policy and cpu_policy == "shared":
             raise invalid(f"{key} needs hw:cpu_policy dedicated or mixed")
@@ -233,7 +233,7 @@ class _Reader:
 
 def _image_requires_threads(spec: RequestSpec) -> bool:
     traits = spec.image.properties.get("traits_required")
-    return isinstance(traits, list) and _THREADS_TRAIT in traits
+    return isinstance(traits, list) and THREADS_TRAIT in traits
 
 
 def _numbered(key: str, values: dict[str, Any]) -> list[tuple[str, Any]]:

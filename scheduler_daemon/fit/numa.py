@@ -6,10 +6,18 @@ from msgspec import Struct
 
 from scheduler_daemon.fit.cell_search import CellSearch
 from scheduler_daemon.fit.device_requests import DeviceRequest
-from scheduler_daemon.fit.devices import DeviceStock, describe_devices, device_use, free_by_cell
+from scheduler_daemon.fit.devices import (
+    Allocate,
+    Devices,
+    DeviceStock,
+    describe_devices,
+    device_use,
+    free_by_cell,
+)
 from scheduler_daemon.fit.guest import Guest
 from scheduler_daemon.fit.guest_cells import ANY_PAGES, LARGE_PAGES, SMALL_PAGES, GuestCell
 from scheduler_daemon.fit.host_cell import HostCell, host_cells
+from scheduler_daemon.fit.providers import Allocation
 from scheduler_daemon.model.layout import Layout
 from scheduler_daemon.model.topology import CellUse, DeviceUse
 
@@ -21,6 +29,7 @@ class GuestPlace(Struct, frozen=True):
     numa: list[CellUse]
     pci_devices: list[DeviceUse]
     limits: dict[str, int]  # the most that each pool it takes from may hold
+    allocation: Allocation | None = None  # of the whole instance, if its devices are tracked in Placement
 
 
 class Misfit(Struct, frozen=True):
@@ -29,11 +38,17 @@ class Misfit(Struct, frozen=True):
 
 
 def place_guest(
-    guest: Guest, layout: Layout, used: Mapping[str, int], cpu_ratio: float, ram_ratio: float, pack: bool
+    guest: Guest,
+    layout: Layout,
+    used: Mapping[str, int],
+    cpu_ratio: float,
+    ram_ratio: float,
+    pack: bool,
+    allocate: Allocate | None = None,
 ) -> GuestPlace | Misfit:
     """`used` is by the ledger's pool names. `pack` prefers the fullest cells to the emptiest."""
-    stock = DeviceStock(guest.devices, layout, used) if guest.devices else None
-    devices = stock.take() if stock else {}
+    stock = DeviceStock(guest.devices, layout, used, allocate) if guest.devices else None
+    devices = stock.take() if stock else Devices({})
     if isinstance(devices, DeviceRequest):
         return _lacks_devices(devices)
     numa: list[CellUse] = []
@@ -49,11 +64,11 @@ def place_guest(
             numa.append(cell.take(wanted, page_size, used, ratios, limits))
         devices = search.devices
     uses = []
-    for name, count in devices.items():
+    for name, count in devices.counts.items():
         pool = layout.pci_pools[name]
         limits[name] = pool.count
         uses.append(device_use(pool, count))
-    return GuestPlace(numa, uses, limits)
+    return GuestPlace(numa, uses, limits, devices.allocation)
 
 
 def _in_order(guest: Guest, layout: Layout, used: Mapping[str, int], pack: bool) -> list[HostCell]:

@@ -1,12 +1,13 @@
 """A node's providers supply request groups by Placement's rules."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
 from scheduler_daemon.fit.provider_search import Need, OutOfSteps, Room, Rules, Search, members
 from scheduler_daemon.fit.request_groups import NumberedGroups, RequestGroup
+from scheduler_daemon.fleet.table import NOTHING
 from scheduler_daemon.model.topology import Inventory
 
 MAX_STEPS = 2000  # a step is one provider tried for one group
@@ -31,14 +32,25 @@ class Allocation:
 
 
 def allocate(
-    unnumbered: RequestGroup, numbered: NumberedGroups, suppliers: Sequence[Supplier]
+    unnumbered: RequestGroup,
+    numbered: NumberedGroups,
+    suppliers: Sequence[Supplier],
+    choices: Mapping[str, Collection[str]] = NOTHING,
 ) -> Allocation | str:
-    """Return one way to supply every group, or the reason why none was found."""
+    """Return one way to supply every group, or the reason why none was found.
+
+    `choices` confines some groups, by suffix, to the suppliers that it names.
+    """
     suppliers = sorted(suppliers, key=_OWN_FIRST)
     room = _room((unnumbered, *numbered.groups), suppliers)
     needs = _needs(unnumbered, numbered, suppliers, room)
     if isinstance(needs, str):
         return needs
+    for index, need in enumerate(needs if choices else ()):
+        if (names := choices.get(need.suffix)) is not None:
+            if not (able := sum(1 << each for each in members(need.able) if suppliers[each].name in names)):
+                return f"no provider that can serve group {need.suffix} has a suitable device"
+            needs[index] = need._replace(able=able)
 
     chosen: list[tuple[Need, int]] = []
     search = None

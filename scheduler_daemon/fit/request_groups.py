@@ -64,8 +64,8 @@ def _read(spec: RequestSpec) -> NumberedGroups:
     subtrees = spec.request_level_params.same_subtree
     if not (of_flavor or spec.requested_resources or subtrees):
         return _NO_GROUPS
-    _bound(len(of_flavor) + len(spec.requested_resources), "request groups")
-    _bound(len(subtrees), "same_subtree lists")
+    check_count(len(of_flavor) + len(spec.requested_resources), "request groups")
+    check_count(len(subtrees), "same_subtree lists")
 
     places: dict[str, Place] = {suffix: (*_EXTRA_SPECS, f"trait{suffix}") for suffix in of_flavor}
     asked = list(of_flavor.values())
@@ -86,7 +86,7 @@ def _read(spec: RequestSpec) -> NumberedGroups:
     return NumberedGroups(tuple(groups), isolate, same_subtree)
 
 
-def _bound(count: int, what: str) -> None:
+def check_count(count: int, what: str) -> None:
     if count > MAX_GROUPS:
         raise UnsupportedRequest(f"Unsupported request: it has {count} {what}; the limit is {MAX_GROUPS}")
 

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections import ChainMap
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -61,17 +61,19 @@ class PlanningView(FleetTable):
             del self.claims[uuid]
             self._update_groups(uuid)
 
-    def evict(self, uuid: str) -> None:
-        """Take an instance off every node that it is claimed on or known to be reported by."""
+    def evict(self, uuid: str, only: Collection[int] | None = None) -> None:
+        """Drop an instance's claim, and take it off the nodes that report it, or `only` off these rows."""
         self.release(uuid)
-        for row in self.rows_reporting(uuid):
+        rows = self.rows_reporting(uuid)
+        kept = [] if only is None else [self.records[row].node for row in rows if row not in only]
+        for row in rows if only is None else only:
             packed = self.records[row].instances
             items = zip(_decode_items(packed), decode_listings(packed), strict=True)
             others = msgspec.json.encode([item for item, each in items if each.uuid != uuid])
             self._count(row, "reported", self.reported_use(row, uuid) or {}, -1, instances=others)
-        if uuid in self._known.reported:
+        if kept or uuid in self._known.reported:
             self._detach()
-            self._reported_on[uuid] = ()
+            self._reported_on[uuid] = kept
         elif uuid in self.locations.reported:
             del self._reported_on[uuid]
         self._update_groups(uuid)

@@ -25,6 +25,8 @@ decode_instances = msgspec.json.Decoder(list[Instance]).decode
 decode_listings = msgspec.json.Decoder(list[ListedInstance], strict=False).decode
 
 DISABLED_TRAIT = "COMPUTE_STATUS_DISABLED"
+# With this too, a node is disabled only because its cell is, and so takes moves within the cell.
+CELL_DISABLED_TRAIT = "CUSTOM_CELL_DISABLED"
 FLAGS = ("up", "disabled", "forced_down")
 FACT_FIELDS = (*FLAGS, "failed_builds", "failed_at", "hypervisor_version")  # they are Aspect.FACTS
 NOTHING: Mapping[str, Any] = MappingProxyType({})

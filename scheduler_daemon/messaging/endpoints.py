@@ -12,7 +12,7 @@ from scheduler_daemon.formats import wire_requests
 from scheduler_daemon.formats.wire_requests import as_invalid_request, parse_argument
 from scheduler_daemon.formats.wire_selections import reply_data
 from scheduler_daemon.messaging.hooks import MESSAGE_ID
-from scheduler_daemon.messaging.transport import NAMESPACE, NOVA_API_VERSION, ContextSerializer
+from scheduler_daemon.messaging.transport import NAMESPACE, NOVA_API_VERSION, TOPIC, ContextSerializer
 from scheduler_daemon.messaging.wire_errors import to_wire
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import InvalidRequest, SchedulerError, as_scheduler_error
@@ -140,7 +140,22 @@ class NovaEndpoint:
         with _serving(wire_context):
             self._scheduler.note_instances_changed(parse_argument(args, "host_name", Name))
 
-    sync_instance_info = delete_instance_info = update_instance_info
+    delete_instance_info = update_instance_info
+
+    def sync_instance_info(self, wire_context: dict[str, Any], /, **args: Any) -> None:
+        """Every compute sends this from a timer, so it is no sign of a change."""
+
+
+class BaseApiEndpoint:
+    """Every service of Nova's answers these, and health probes call them."""
+
+    target = oslo_messaging.Target(namespace="baseapi", version="1.1")
+
+    def ping(self, wire_context: dict[str, Any], /, **args: Any) -> dict[str, Any]:
+        return {"service": TOPIC, "arg": args.get("arg")}
+
+    def get_backdoor_port(self, wire_context: dict[str, Any], /, **args: Any) -> None:
+        """There is no backdoor."""
 
 
 def _nowhere(method: str, **outcome: Any) -> None:

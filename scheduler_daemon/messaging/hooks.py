@@ -55,10 +55,10 @@ def connect_once(transport: Any, seconds: float) -> None:
         kafka.producer.list_topics(timeout=seconds)
 
 
-def kombu_connection(transport: Any) -> Any:
+def kombu_connection(transport: Any, heartbeat: int = 0) -> Any:
     """Return a new connection, with the hosts, credentials and TLS that oslo.messaging has worked out."""
     with transport._driver._get_connection(retry=0) as pooled:
-        connection = pooled.connection.connection.clone(heartbeat=0)
+        connection = pooled.connection.connection.clone(heartbeat=heartbeat)
     switch_to_a_live_broker(connection)
     return connection
 

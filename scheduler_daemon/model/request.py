@@ -214,6 +214,11 @@ class NetworkMetadata(Struct, frozen=True, kw_only=True):
     tunneled: bool = False
 
 
+class NetworkRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    network_id: Label | None = None
+    port_id: Label | None = None
+
+
 class RequestSpec(Struct, frozen=True, kw_only=True):
     flavor: Flavor
     image: Image = field(default_factory=Image)
@@ -236,6 +241,7 @@ class RequestSpec(Struct, frozen=True, kw_only=True):
     pci_requests: list[dict[str, Any]] = []
     requested_resources: list[dict[str, Any]] = []
     network_metadata: NetworkMetadata | None = None
+    requested_networks: list[NetworkRequest] = []
 
     def __post_init__(self) -> None:
         force_setattr(self, "instance_uuid", lowercase_uuid(self.instance_uuid))

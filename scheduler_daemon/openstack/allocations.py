@@ -8,7 +8,7 @@ import tenacity
 
 from scheduler_daemon.model.errors import SchedulerBusy, SchedulerError
 from scheduler_daemon.model.selection import Selection
-from scheduler_daemon.openstack.placement import Answer, PlacementClient
+from scheduler_daemon.openstack.placement import PlacementClient
 from scheduler_daemon.store.unconfirmed_writes import Amounts, UnconfirmedWrite
 
 _MOST_TRIES = 8
@@ -111,7 +111,7 @@ class _Held:
 
 
 def _read(placement: PlacementClient, uuid: str) -> _Held:
-    answer: Answer = placement.ask("GET", f"/allocations/{uuid}")
+    answer = placement.ask("GET", f"/allocations/{uuid}")
     if answer.status != 200:
         raise SchedulerError(f"Placement did not show an instance's allocations: {answer.error[:500]}")
     body = answer.body

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler_daemon.model.node import Aggregate
-from scheduler_daemon.openstack.databases import KEYS, Database, table
+from scheduler_daemon.openstack.databases import KEYS, Database, table, wide
 
 _CELL0 = "00000000-0000-0000-0000-000000000000"
 
@@ -17,16 +17,19 @@ _members = table("aggregate_hosts", "id aggregate_id host created_at")
 _metadata = table("aggregate_metadata", "id aggregate_id key value updated_at")
 _groups = table("instance_groups", "id uuid")
 _group_members = table("instance_group_member", "group_id instance_uuid")
+_instance_cells = table("instance_mappings", "instance_uuid cell_id")
 _builds = table("build_requests", "instance_uuid")
 
 
 def _summary(of: sa.TableClause, number: Any) -> Any:
     time = of.c.get("updated_at", of.c.get("created_at"))
-    return sa.select(sa.func.count(), sa.func.sum(of.c.id), sa.func.sum(of.c.id * number), sa.func.max(time))
+    return sa.select(
+        sa.func.count(), sa.func.sum(of.c.id), sa.func.sum(wide(of.c.id) * number), sa.func.max(time)
+    )
 
 
 _FINGERPRINT = sa.union_all(
-    _summary(_cells, _cells.c.disabled),
+    _summary(_cells, sa.case((_cells.c.disabled == sa.true(), 1), else_=0)),
     _summary(_hosts, _hosts.c.cell_id),
     _summary(_aggregates, sa.func.length(_aggregates.c.name)),
     _summary(_members, _members.c.aggregate_id),
@@ -36,6 +39,11 @@ _GROUPS = (
     sa.select(_group_members.c.instance_uuid, _groups.c.uuid)
     .join_from(_group_members, _groups, _groups.c.id == _group_members.c.group_id)
     .where(_group_members.c.instance_uuid.in_(KEYS))
+)
+_UNSCHEDULABLE = (
+    sa.select(_instance_cells.c.instance_uuid)
+    .join_from(_instance_cells, _cells, _cells.c.id == _instance_cells.c.cell_id)
+    .where(_instance_cells.c.instance_uuid.in_(KEYS), _cells.c.uuid == _CELL0)
 )
 _BUILDS = sa.select(_builds).where(_builds.c.instance_uuid.in_(KEYS))
 
@@ -92,9 +100,17 @@ class ApiTables:
         ]
         return Catalog({cell.uuid: cell for cell in cells}, aggregates)
 
+    def cell_urls(self) -> dict[str, str]:
+        cells = self.database.rows(sa.select(_cells).where(_cells.c.uuid != _CELL0))
+        return {row.uuid: row.database_connection or "" for row in cells}
+
     def groups(self, instances: Collection[str]) -> dict[str, str]:
         """Nova records a member before it schedules it, so this knows instances that no cell has yet."""
         return {row.instance_uuid: row.uuid for row in self.database.rows_for(_GROUPS, instances)}
 
     def being_scheduled(self, instances: Collection[str]) -> set[str]:
         return {row.instance_uuid for row in self.database.rows_for(_BUILDS, instances)}
+
+    def found_no_host(self, instances: Collection[str]) -> set[str]:
+        """A conductor puts a new instance in cell0 when the scheduler has refused it."""
+        return {row.instance_uuid for row in self.database.rows_for(_UNSCHEDULABLE, instances)}

@@ -1,9 +1,10 @@
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 from scheduler_daemon.model.node import Node
@@ -11,13 +12,16 @@ from scheduler_daemon.model.text import printable
 from scheduler_daemon.openstack.api_tables import Cell
 from scheduler_daemon.openstack.cell_tables import CellTables, Changes, ComputeNode, utc_now
 from scheduler_daemon.openstack.node_reader import NodeReader
+from scheduler_daemon.openstack.pacer import POLLING_SHARE, Pacer
 from scheduler_daemon.openstack.poller import Poller
 from scheduler_daemon.openstack.providers import Listing
 from scheduler_daemon.store.sync import Lease, entry_of
 
 LOG = logging.getLogger(__name__)
 
-_BATCH = 20  # nodes read between two looks at the services
+# The nodes that are read between two looks at the services.
+_BATCH, _BULK_BATCH = 20, 200
+_SCHEDULING_SECONDS = 5.0  # after a claim, for which the first pass gives way to requests
 _CHANGES_SECONDS = 0.5
 _MEMBERS_SECONDS = 5.0
 _CLOCK_SLACK = timedelta(seconds=10)  # other machines stamp the rows, and commit them later
@@ -60,6 +64,10 @@ class CellSync(Poller):
         self._begun: dict[str, int] = {}
         self._changed_at: dict[str, float] = {}
         self._follow_up_at: dict[str, float] = {}  # of each node that is not settled
+        self._claimed_at = -math.inf
+        self._roots: dict[str, str] = {}
+        self._service_polls, self._change_polls = (Pacer(POLLING_SHARE, longest_pause=1) for _ in range(2))
+        self._member_polls = Pacer(POLLING_SHARE / 2, longest_pause=30)
 
     @property
     def is_slow(self) -> bool:
@@ -81,20 +89,39 @@ class CellSync(Poller):
         self._write(inputs.cell)
         if not self._owed:
             self.done = inputs.wanted
-        return bool(self._urgent or self._backlog)
+        return bool(
+            self._urgent or (self._backlog and (not self._is_paced or self._reader.providers.pacer.is_due))
+        )
+
+    @property
+    def _is_paced(self) -> bool:
+        """Return whether the backlog must leave Placement to the scheduler, since no request waits for it."""
+        if self._reader.providers.is_bulk:
+            return False
+        if not self.done:
+            return time.monotonic() - self._claimed_at < _SCHEDULING_SECONDS
+        return not self._owed
 
     def _look(self, inputs: CellInputs) -> None:
         seen, now = self._seen, time.monotonic()
         is_new_pass = not seen or seen.wanted != inputs.wanted
         self._take_requests()
-        fingerprint = self._tables.fingerprint()
-        if not seen or seen.cell != inputs.cell:
-            self._members_due = 0
-        if is_new_pass or fingerprint != self._fingerprint or now >= self._members_due:
-            self._look_at_members(inputs.cell)
+        fingerprint = self._fingerprint
+        if is_new_pass or self._service_polls.is_due:
+            with self._service_polls.working():
+                fingerprint = self._tables.fingerprint()
+        is_stale = not seen or seen.cell != inputs.cell or fingerprint != self._fingerprint
+        if not seen or seen.listing is not inputs.listing:
+            before, self._roots = self._roots, inputs.listing.roots_by_name()
+            is_stale |= before != self._roots
+        if is_new_pass or is_stale or (now >= self._members_due and self._member_polls.is_due):
+            self._fingerprint = None  # until this has succeeded
+            with self._member_polls.working():
+                self._look_at_members(inputs.cell)
             self._fingerprint, self._members_due = fingerprint, now + _MEMBERS_SECONDS
-        if is_new_pass or now >= self._changes_due:
-            self._look_at_changes()
+        if is_new_pass or (now >= self._changes_due and self._change_polls.is_due):
+            with self._change_polls.working():
+                self._look_at_changes()
             self._plan_rereads(now)
             self._changes_due = now + _CHANGES_SECONDS
         if seen and seen.cell.disabled != inputs.cell.disabled:
@@ -113,7 +140,9 @@ class CellSync(Poller):
         subjects = [
             each.partition(":") for _ in range(len(self._requests)) for each in self._requests.popleft()
         ]
-        self._mark_changed(name for kind, _, name in subjects if kind == "node")
+        if claimed := [name for kind, _, name in subjects if kind == "node"]:
+            self._mark_changed(claimed)
+            self._claimed_at = time.monotonic()
         if hosts := {name for kind, _, name in subjects if kind == "host"}:
             self._mark_changed(name for name, member in self.members.items() if member.host in hosts)
 
@@ -123,7 +152,7 @@ class CellSync(Poller):
                 self._urgent[name], self._changed_at[name] = None, time.monotonic()
 
     def _look_at_members(self, cell: Cell) -> None:
-        members = self._tables.members(cell.hosts)
+        members = self._tables.members(cell.hosts, self._roots)
         self._lease.remove_nodes(cell.uuid, sorted(self._stored - members.keys()))
         self._stored = set(members)
         for name, old in self.members.items():
@@ -160,8 +189,7 @@ class CellSync(Poller):
 
     def _compare_generations(self, listing: Listing) -> None:
         for name, held in self._reader.held.items():
-            listed = {uuid: each.generation for uuid, each in listing.trees.get(held.root, {}).items()}
-            if listed != {uuid: each.generation for uuid, each in held.tree.items()}:
+            if not held.is_as_listed(listing):
                 self._backlog[name], self._changed_at[name] = None, time.monotonic()
 
     def _plan_rereads(self, now: float) -> None:
@@ -171,16 +199,30 @@ class CellSync(Poller):
         self._backlog |= dict.fromkeys(name for _, name in due[:_FOLLOW_UPS])
         share = (now - self._swept_at) / self._settings.nova_sync.sweep_interval
         self._swept_at, self._sweep_credit = now, min(self._sweep_credit + share * len(self.members), _BATCH)
-        while self._sweep_credit >= 1 and self.members:
+        is_behind = len(self._backlog) >= _BATCH  # then the sweep takes longer, and real changes do not
+        while self._sweep_credit >= 1 and self.members and not is_behind:
             self._sweep = self._sweep or deque(self.members)
             self._sweep_credit -= 1
             if (name := self._sweep.popleft()) in self.members:
                 self._backlog[name] = self._uncached[name] = None
 
     def _read(self, inputs: CellInputs) -> None:
+        if self._is_paced:
+            self._read_nodes(list(islice(self._urgent, _BATCH)), inputs)
+            if self._backlog and (pacer := self._reader.providers.pacer).is_due:
+                # What has changed comes before what is only swept.
+                name = next(
+                    filterfalse(self._uncached.__contains__, self._backlog), next(iter(self._backlog))
+                )
+                with pacer.working():
+                    self._read_nodes([name], inputs)
+            return
         # The backlog keeps a share, or a stream of requests would starve a pass.
-        urgent = islice(self._urgent, _BATCH - min(len(self._backlog), _BATCH // 2))
-        names = list(islice(dict.fromkeys([*urgent, *islice(self._backlog, _BATCH)]), _BATCH))
+        size = _BULK_BATCH if self._reader.providers.is_bulk else _BATCH
+        urgent = islice(self._urgent, size - min(len(self._backlog), size // 2))
+        self._read_nodes(list(islice(dict.fromkeys([*urgent, *islice(self._backlog, size)]), size)), inputs)
+
+    def _read_nodes(self, names: list[str], inputs: CellInputs) -> None:
         if not names:
             return
         begun = self._lease.now()

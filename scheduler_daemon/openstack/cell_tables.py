@@ -1,6 +1,6 @@
 import json
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -8,13 +8,17 @@ import sqlalchemy as sa
 
 from scheduler_daemon.formats.nova_objects import DATA
 from scheduler_daemon.model.image_properties import canonical_properties
-from scheduler_daemon.openstack.databases import KEYS, Database, table
+from scheduler_daemon.openstack.databases import KEYS, Database, table, wide
 
 # A `done` evacuation is not among them: it holds its source until that host comes back.
 _ENDED = ("confirmed", "reverted", "error", "failed", "completed", "cancelled")
 _IMAGE_PREFIXES = ("hw_", "os_", "img_")
+# Every instance has these, and they would be most of the rows that a first pass reads.
+_NOT_PROPERTIES = tuple(
+    f"image_{name}" for name in ("base_image_ref", "container_format", "disk_format", "min_disk", "min_ram")
+)
 
-_services = table("services", "id host binary disabled forced_down last_seen_up created_at deleted")
+_services = table("services", "id host binary version disabled forced_down last_seen_up created_at deleted")
 _nodes = table(
     "compute_nodes",
     "id uuid host hypervisor_hostname hypervisor_type hypervisor_version host_ip cpu_info supported_instances"
@@ -41,9 +45,11 @@ _condition = 1 + 2 * _is_down + sa.case((_services.c.disabled == sa.true(), 4), 
 _FINGERPRINT = sa.select(
     sa.func.sum(_condition),
     sa.func.sum(_condition * _services.c.id),
-    sa.func.sum(_condition * _services.c.id * _services.c.id),
+    sa.func.sum(wide(_services.c.id) * _services.c.id * _condition),
 ).where(_is_compute)
-_SERVICES = sa.select(_services.c.host, _services.c.disabled, _is_down).where(_is_compute)
+_SERVICES = sa.select(_services.c.host, _services.c.disabled, _is_down, _services.c.version).where(
+    _is_compute
+)
 _NODE_NAMES = sa.select(*_nodes.c["hypervisor_hostname", "id", "uuid", "host"]).where(_nodes.c.deleted == 0)
 _NODES = sa.select(_nodes).where(_nodes.c.id.in_(KEYS))
 _DEVICES = sa.select(_devices).where(
@@ -54,8 +60,14 @@ _INSTANCES = (
     .outerjoin_from(_instances, _extras, _extras.c.instance_uuid == _instances.c.uuid)
     .where(_instances.c.uuid.in_(KEYS))
 )
+_RESIDENTS = sa.select(*_instances.c["uuid", "host", "node"]).where(
+    _instances.c.host.in_(KEYS), _instances.c.deleted == 0
+)
 _IMAGES = sa.select(*_system.c["instance_uuid", "key", "value"]).where(
-    _system.c.instance_uuid.in_(KEYS), _system.c.deleted == 0, _system.c.key.like("image%")
+    _system.c.instance_uuid.in_(KEYS),
+    _system.c.deleted == 0,
+    _system.c.key.like("image%"),
+    _system.c.key.not_in(_NOT_PROPERTIES),
 )
 _MIGRATIONS = sa.select(*_migrations.c["uuid", "instance_uuid"]).where(_migrations.c.uuid.in_(KEYS))
 _MOVES = sa.select(_migrations).where(
@@ -77,6 +89,7 @@ class ComputeNode(NamedTuple):
     host: str
     disabled: bool
     up: bool
+    version: int  # of its service
 
 
 class Move(NamedTuple):
@@ -118,17 +131,23 @@ class CellTables:
         """This changes when a service comes, goes, is disabled or falls silent, but not with heartbeats."""
         return self.database.rows(_FINGERPRINT, **self._living_span())
 
-    def members(self, hosts: Collection[str]) -> dict[str, ComputeNode]:
-        """Return the nodes of these hosts, by name. One with no service is down."""
+    def members(self, hosts: Collection[str], providers: Mapping[str, str]) -> dict[str, ComputeNode]:
+        """Return the nodes of these hosts, by name. One with no service is down.
+
+        A host that was renamed or moved leaves a stale row of the same name. `providers` gives the UUID that
+        Placement has for each name, which tells the live row, even when that is in another cell.
+        """
         services = {
-            host: (bool(disabled), not is_down)
-            for host, disabled, is_down in self.database.rows(_SERVICES, **self._living_span())
+            host: (bool(disabled), not is_down, version or 0)
+            for host, disabled, is_down, version in self.database.rows(_SERVICES, **self._living_span())
         }
-        return {
-            name: ComputeNode(number, uuid.lower(), host, *services.get(host, (False, False)))
-            for name, number, uuid, host in self.database.rows(_NODE_NAMES)
-            if name and uuid and host in hosts
-        }
+        found: dict[str, ComputeNode] = {}
+        for name, number, uuid, host in self.database.rows(_NODE_NAMES):
+            if name and uuid and host in hosts and providers.get(name, uuid.lower()) == uuid.lower():
+                node = ComputeNode(number, uuid.lower(), host, *services.get(host, (False, False, 0)))
+                if name not in found or (node.up, node.id) > (found[name].up, found[name].id):
+                    found[name] = node
+        return found
 
     def changes(self, since: datetime) -> Changes:
         queries = (_CHANGED_INSTANCES, _CHANGED_MIGRATIONS, _CHANGED_NODES)
@@ -143,6 +162,11 @@ class CellTables:
             if row.status in ("claimed", "allocated"):
                 found[row.compute_node_id].append(row)
         return found
+
+    def residents(self, members: Mapping[str, ComputeNode]) -> dict[str, str]:
+        """Return the node of each instance that Nova has on one of these nodes."""
+        rows = self.database.rows_for(_RESIDENTS, {each.host for each in members.values()})
+        return {uuid: node for uuid, host, node in rows if node in members and members[node].host == host}
 
     def owners(self, consumers: Collection[str]) -> dict[str, str]:
         """Return the instance of each consumer that is a migration."""

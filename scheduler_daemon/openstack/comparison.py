@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from scheduler_daemon.conf.config import Config
@@ -12,8 +11,8 @@ from scheduler_daemon.openstack.api_tables import ApiTables, Cell
 from scheduler_daemon.openstack.cell_tables import CellTables
 from scheduler_daemon.openstack.databases import Databases
 from scheduler_daemon.openstack.node_reader import Guest, Holdings, NodeReader
-from scheduler_daemon.openstack.placement import PlacementClient
-from scheduler_daemon.openstack.providers import Listing, Providers
+from scheduler_daemon.openstack.provider_source import ProviderSource
+from scheduler_daemon.openstack.providers import Listing
 from scheduler_daemon.store.audit import Finding
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.snapshots import read_snapshot
@@ -42,12 +41,11 @@ def compare(config: Config) -> list[Finding]:
 class _Comparison:
     def __init__(self, config: Config, store: Store) -> None:
         self._store, self._databases = store, Databases(config)
-        self._api, self._providers = ApiTables(self._databases.api()), Providers(PlacementClient(config))
-        self._pool = ThreadPoolExecutor(config.settings.nova_sync.placement_threads)
+        self._api, self._providers = ApiTables(self._databases.api()), ProviderSource(config, self._databases)
         self._unreachable: dict[str, Finding] = {}
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._providers.close()
         self._api.database.close()
 
     def look(self, only: Collection[str] | None) -> _Found:
@@ -67,7 +65,12 @@ class _Comparison:
             for detail in _differences(stored.get(name), report):
                 found[Finding("out_of_sync", name, detail)] = name
             for uuid in held.guests.keys() - being_scheduled:
-                for consumer, why in _orphans(uuid, held.guests[uuid], name):
+                guest = held.guests[uuid]
+                if guest.server and not (guest.consumers or guest.server.busy):
+                    found[Finding("missing_allocation", uuid, f"is on {name}, but holds no room there")] = (
+                        name
+                    )
+                for consumer, why in _orphans(uuid, guest, name):
                     found[Finding("orphaned_allocation", consumer, f"holds room on {name}, but {why}")] = name
         return found
 
@@ -77,13 +80,13 @@ class _Comparison:
         try:
             database = self._databases.cell(cell.uuid, cell.url)
             tables = CellTables(database, self._store.settings.general.service_down_time)
-            members = tables.members(cell.hosts)
+            members = tables.members(cell.hosts, listing.roots_by_name())
         except (InvalidInput, SchedulerUnavailable) as error:
             self._unreachable[cell.uuid] = Finding("unreachable_cell", cell.uuid, str(error))
             return {}
         with closing(database):
             members = {name: each for name, each in members.items() if only is None or name in only}
-            reader = NodeReader(self._api, tables, self._providers, self._pool)
+            reader = NodeReader(self._api, tables, self._providers)
             reader.read(members, listing, {})
             return {name: (reader.held[name], report) for name, report in reader.reports(members, cell)}
 

@@ -1,106 +1,13 @@
-import time
-from typing import Any, NamedTuple
-
-from oslo_config import cfg
-
-from scheduler_daemon.conf.config import Config
-from scheduler_daemon.model.errors import InvalidInput, SchedulerUnavailable
-from scheduler_daemon.model.text import mask_passwords
+from scheduler_daemon.openstack.service_client import ServiceClient
 
 VERSION = "1.36"
-_GROUP = "placement"
-_DEFAULT_SECONDS = 10.0
-# Keystone may lock a user after a few failures, and Nova shares this one.
-_REFUSED_SECONDS = 600
-_REFUSED = "Keystone refused the credentials in [placement]; correct them and restart"
 
 
-class Answer(NamedTuple):
-    status: int
-    body: Any
+class PlacementClient(ServiceClient):
+    section, service_type = "placement", "placement"
+    headers = (("OpenStack-API-Version", f"placement {VERSION}"),)
+    # Nova sets no limit of its own, so a call may take as long as the conductor waits (long_rpc_timeout).
+    default_seconds = 1800.0
 
-    @property
-    def error(self) -> str:
-        errors = self.body.get("errors") if isinstance(self.body, dict) else None
-        first = errors[0] if isinstance(errors, list) and errors and isinstance(errors[0], dict) else {}
-        return " ".join(f"{self.status} {first.get('code', '')} {first.get('detail', '')}".split())[:2000]
-
-
-class PlacementClient:
-    """The client is safe to share between threads, and connects on first use."""
-
-    def __init__(self, config: Config) -> None:
-        try:
-            from keystoneauth1 import exceptions, loading
-        except ImportError:
-            raise InvalidInput(
-                '[placement] auth_type needs the extra "openstack": pip install ".[openstack]"'
-            ) from None
-        self._failures = (exceptions.ClientException, OSError)
-        self._unauthorized, self._refused_until = exceptions.Unauthorized, 0.0
-        conf = config.oslo
-        try:
-            options = [
-                *loading.get_session_conf_options(),
-                *loading.get_adapter_conf_options(include_deprecated=False),
-            ]
-            conf.register_opts(
-                [
-                    *options,
-                    *(each for each in loading.get_auth_common_conf_options() if each.dest == "auth_section"),
-                ],
-                _GROUP,
-            )
-            if conf[_GROUP].auth_section:
-                loading.register_auth_conf_options(conf, _GROUP)
-            auth = loading.load_auth_from_conf_options(conf, _GROUP)
-            own = conf[_GROUP]
-            session = loading.load_session_from_conf_options(
-                conf, _GROUP, auth=auth, timeout=own.timeout or _DEFAULT_SECONDS
-            )
-            self._adapter = loading.load_adapter_from_conf_options(
-                conf,
-                _GROUP,
-                session=session,
-                service_type=own.service_type or "placement",
-                interface=own.valid_interfaces or ["internal", "public"],  # as in Nova
-            )
-        except exceptions.ClientException as error:
-            raise InvalidInput(f"[placement]: {error}") from None
-        except (cfg.Error, ValueError, TypeError) as error:
-            raise InvalidInput(
-                f"[placement] has an option that is not valid ({type(error).__name__});"
-                " write $$ for a dollar sign"
-            ) from None
-
-    def ask(self, method: str, path: str, body: object = None, request_id: str | None = None) -> Answer:
-        """Make a call, and raise SchedulerUnavailable unless Placement itself has judged it."""
-        if time.monotonic() < self._refused_until:
-            raise SchedulerUnavailable(_REFUSED)
-        headers = {"OpenStack-API-Version": f"placement {VERSION}", "Accept": "application/json"}
-        try:
-            response = self._adapter.request(
-                path,
-                method,
-                json=body,
-                headers=headers,
-                global_request_id=request_id,
-                raise_exc=False,
-                log=False,
-            )
-        except self._unauthorized:
-            self._refused_until = time.monotonic() + _REFUSED_SECONDS
-            raise SchedulerUnavailable(_REFUSED) from None
-        except self._failures as error:
-            raise SchedulerUnavailable(
-                f"Placement is unavailable: {mask_passwords(str(error))[:300]}"
-            ) from None
-        try:
-            answer = Answer(response.status_code, response.json() if response.content else None)
-        except ValueError:
-            raise SchedulerUnavailable(
-                f"Placement is unavailable: status {response.status_code}, with no JSON"
-            ) from None
-        if answer.status >= 500 or answer.status in (401, 403, 406, 408, 429):
-            raise SchedulerUnavailable(f"Placement is unavailable: {answer.error[:300]}")
-        return answer
+    def ping(self, seconds: float) -> None:
+        self.ask("GET", "/resource_classes/VCPU", seconds=seconds)

@@ -37,8 +37,8 @@ class FailureLog:
 
 
 class Poller:
-    def __init__(self, subject: str) -> None:
-        self._failures = FailureLog(subject)
+    def __init__(self, subject: str, pause: float = TICK_SECONDS) -> None:
+        self._failures, self._pause = FailureLog(subject), pause
         self._woken, self._stopped = threading.Event(), False
         self._thread = threading.Thread(target=self._run, name=subject, daemon=True)
 
@@ -60,8 +60,10 @@ class Poller:
         self.wake()
 
     def _run(self) -> None:
-        while not self._stopped:
+        while True:
             self._woken.clear()
+            if self._stopped:
+                break
             try:
                 has_more = self.step()
             except NotLeading:
@@ -70,8 +72,9 @@ class Poller:
                 if not self._stopped:
                     self._failures.note(error)
                     time.sleep(_RETRY_SECONDS)
+                    self._woken.wait(self._pause - _RETRY_SECONDS)
             else:
                 self._failures.clear()
                 if not has_more:
-                    self._woken.wait(TICK_SECONDS)
+                    self._woken.wait(self._pause)
         self.close()

@@ -1,9 +1,10 @@
 """The sync mirrors a Nova cloud into the store."""
 
 import logging
+import math
+import secrets
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from scheduler_daemon.conf.config import Config
@@ -14,12 +15,14 @@ from scheduler_daemon.openstack.cell_sync import CellInputs, CellSync
 from scheduler_daemon.openstack.cell_tables import CellTables
 from scheduler_daemon.openstack.databases import Databases
 from scheduler_daemon.openstack.node_reader import NodeReader
-from scheduler_daemon.openstack.placement import PlacementClient
+from scheduler_daemon.openstack.pacer import POLLING_SHARE
 from scheduler_daemon.openstack.poller import TICK_SECONDS, FailureLog
-from scheduler_daemon.openstack.providers import Listing, Providers
+from scheduler_daemon.openstack.provider_source import ProviderSource
+from scheduler_daemon.openstack.providers import Listing
+from scheduler_daemon.openstack.reachability import Reachability
 from scheduler_daemon.openstack.watches import Watch
 from scheduler_daemon.store.client import Store
-from scheduler_daemon.store.sync import Lease, NotLeading, stored_nodes
+from scheduler_daemon.store.sync import Lease, NotLeading, best_other_copy, forget_copy, stored_nodes
 
 LOG = logging.getLogger(__name__)
 
@@ -31,7 +34,7 @@ _SMALL_CLOUD = 32  # providers
 class Sync:
     def __init__(self, config: Config) -> None:
         self._store, self._databases = Store(config.settings), Databases(config)
-        self._api, self._providers = ApiTables(self._databases.api()), Providers(PlacementClient(config))
+        self._api, self._providers = ApiTables(self._databases.api()), ProviderSource(config, self._databases)
         self._term: _Term | None = None
         self._stopped = self._is_standing_by = False
 
@@ -41,11 +44,14 @@ class Sync:
 
     def run(self, ping: Callable[[], None]) -> None:
         failures, lease = FailureLog("the store"), Lease(self._store)
+        rivals = _Rivals(self._store, self._databases, self._providers)
         try:
             while not self._stopped:
                 ping()
                 try:
                     self._store.follow_primary()
+                    if rivals.outrank_this_copy(is_leading=bool(self._term)):
+                        self._give_way(lease)
                     self._lead(lease)
                     failures.clear()
                 except NotLeading:
@@ -57,8 +63,18 @@ class Sync:
         finally:
             if self._term:
                 self._term.end()
+            self._providers.close()
             with suppress(SchedulerUnavailable):
+                rivals.leave()
                 lease.resign()
+
+    def _give_way(self, lease: Lease) -> None:
+        if self._term:
+            LOG.warning("Giving up the lease: another sync reaches more of Nova and Placement than this one")
+            self._term.end()
+            self._term = None
+            lease.resign()
+        raise NotLeading
 
     def _lead(self, lease: Lease) -> None:
         if not self._term:
@@ -78,16 +94,42 @@ class Sync:
             self._is_standing_by = True
 
 
+class _Rivals:
+    """This compares what this copy reaches with what the other copies do."""
+
+    def __init__(self, store: Store, databases: Databases, providers: ProviderSource) -> None:
+        self._store, self._name = store, secrets.token_hex(8)
+        self._patience = store.settings.nova_sync.lease_time / 2
+        self._reachability = Reachability(databases, providers.placement, self._patience)
+        self._due, self._outranked_since = 0.0, math.inf
+
+    def outrank_this_copy(self, *, is_leading: bool) -> bool:
+        """A leader gives way only to a lasting difference, since copies see an outage end moments apart."""
+        if (now := time.monotonic()) >= self._due:
+            score = self._reachability.score()
+            is_outranked = best_other_copy(self._store, self._name, score, self._patience / 2) > score
+            self._outranked_since = min(self._outranked_since, now) if is_outranked else math.inf
+            self._due = now + self._patience / 10
+        return now - self._outranked_since >= self._patience * is_leading
+
+    def leave(self) -> None:
+        self._reachability.stop()
+        forget_copy(self._store, self._name)
+
+
 class _Term:
-    def __init__(self, lease: Lease, databases: Databases, api: ApiTables, providers: Providers) -> None:
+    def __init__(self, lease: Lease, databases: Databases, api: ApiTables, providers: ProviderSource) -> None:
         self._lease, self._databases, self._api, self._providers = lease, databases, api, providers
         self._settings = lease.store.settings
         self._stored = stored_nodes(lease.store)
         self._host_of = {each.uuid: each.host for each in self._stored.values()}
         options = self._settings.nova_sync
-        self._pool = ThreadPoolExecutor(options.placement_threads, "placement")
-        self._catalog = Watch[Catalog]("Nova", lambda _: api.catalog(), _CATALOG_SECONDS, api.fingerprint)
-        self._listing = Watch[Listing]("Placement", providers.listing, options.placement_interval)
+        self._catalog = Watch[Catalog](
+            "Nova", lambda _: api.catalog(), _CATALOG_SECONDS, POLLING_SHARE / 2, api.fingerprint
+        )
+        self._listing = Watch[Listing](
+            "Placement", providers.listing, options.placement_interval, options.placement_share
+        )
         self._cells: dict[str, CellSync] = {}
         self._unusable: dict[str, str] = {}  # by cell, a URL that could not be opened
         self._written: object = None
@@ -106,7 +148,6 @@ class _Term:
         self._listing.stop()
         for cell in self._cells.values():
             cell.stop()
-        self._pool.shutdown(wait=False, cancel_futures=True)
 
     def tick(self) -> None:
         status = self._lease.renew()
@@ -176,7 +217,7 @@ class _Term:
             self._unusable[cell.uuid] = cell.url
             return
         tables = CellTables(database, self._settings.general.service_down_time)
-        reader = NodeReader(self._api, tables, self._providers, self._pool)
+        reader = NodeReader(self._api, tables, self._providers)
         self._cells[cell.uuid] = CellSync(self._lease, tables, reader, inputs, self._stored_in(cell.uuid))
         self._cells[cell.uuid].start()
 

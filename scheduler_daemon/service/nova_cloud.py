@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
+from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.decision import Decision
 from scheduler_daemon.engine.explanation import GENERIC_FAILURE
+from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import (
     InvalidRequest,
@@ -23,7 +25,9 @@ from scheduler_daemon.model.selection import Selection
 from scheduler_daemon.monitoring.tally import Tally
 from scheduler_daemon.openstack import allocations
 from scheduler_daemon.openstack.placement import PlacementClient
+from scheduler_daemon.openstack.routed_networks import RoutedNetworks
 from scheduler_daemon.service.attempts import Attempts, CircuitBreaker, FleetRefreshed, PlacementRefused
+from scheduler_daemon.service.write_slots import WriteSlots
 from scheduler_daemon.store import claims
 from scheduler_daemon.store.client import Store, StoreUnavailable
 from scheduler_daemon.store.refresh_requests import await_refresh, request_refresh
@@ -45,13 +49,19 @@ _REFRESH_SECONDS = 5
 
 
 class NovaCloud:
-    def __init__(self, placement: PlacementClient, store: Store, tally: Tally) -> None:
-        self._placement, self._store, self._tally = placement, store, tally
+    def __init__(self, config: Config, store: Store, tally: Tally) -> None:
+        self._placement, self._store, self._tally = PlacementClient(config), store, tally
+        self._networks = RoutedNetworks(config, self._placement)
+        self._slots = WriteSlots(config.oslo.executor_thread_pool_size, config.oslo.rpc_response_timeout / 2)
         self.breaker: CircuitBreaker | None = CircuitBreaker()  # Nova does not ask again after a failure
         self._answering_since: dict[str, float] = {}  # by instance with an unconfirmed write
 
     def chores(self) -> list[Callable[[], None]]:
         return [self.take_back_late_writes]
+
+    def resolve(self, policy: Policy, call: SelectCall) -> SelectCall:
+        is_on = policy.settings.scheduler.query_placement_for_routed_network_aggregates
+        return self._networks.resolve(call) if is_on else call
 
     def prepare(self, context: Context, call: SelectCall) -> None:
         if call.claims:
@@ -88,7 +98,8 @@ class NovaCloud:
         unconfirmed = take_writes(self._store, list(chosen))
         write = allocations.Write(self._placement, owner, chosen, unconfirmed)
         try:
-            write.run()
+            with self._slots.one():
+                write.run()
         except (allocations.Refused, SchedulerError):
             for uuid, added in write.sent.items():
                 # On its own node, the allocation that Nova gives back to it would look just like ours.

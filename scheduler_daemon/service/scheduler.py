@@ -17,6 +17,7 @@ from scheduler_daemon.store.feed import Lookup
 class Mode(Protocol):
     breaker: CircuitBreaker | None
 
+    def resolve(self, policy: Policy, call: SelectCall) -> SelectCall: ...
     def prepare(self, context: Context, call: SelectCall) -> None: ...
     def confirm(self, context: Context, call: SelectCall, decision: Decision, attempts: Attempts) -> None: ...
 
@@ -42,6 +43,7 @@ class Scheduler:
             if only_node
             else Claimant.of_select(call, context)
         )
+        call = self._mode.resolve(policy, call)
         attempts = Attempts(policy.settings.scheduler.request_deadline, self._mode.breaker)
         for attempt in attempts:
             with attempt:

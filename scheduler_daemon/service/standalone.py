@@ -12,6 +12,7 @@ from msgspec import Struct
 from oslo_context.context import get_current
 
 from scheduler_daemon.engine.decision import Decision
+from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.messaging.parked_casts import ParkedCasts
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import SchedulerError, SchedulerUnavailable
@@ -49,6 +50,9 @@ class Standalone:
 
     def chores(self) -> list[Callable[[], None]]:
         return [self.catch_up, UnsavedChanges(self._store).settle]
+
+    def resolve(self, policy: Policy, call: SelectCall) -> SelectCall:
+        return call
 
     def prepare(self, context: Context, call: SelectCall) -> None:
         self.catch_up()

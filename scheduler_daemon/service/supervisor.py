@@ -4,22 +4,31 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import cotyledon
 
+from scheduler_daemon.conf import nova_files
+from scheduler_daemon.conf.config import Config
 from scheduler_daemon.messaging.notification_sender import ForkedSender, Sender
 from scheduler_daemon.monitoring.server import MonitoringServer
 from scheduler_daemon.monitoring.tally import Tally
 from scheduler_daemon.service.capacity_watch import CapacityWatch
 from scheduler_daemon.service.chores import TICK_SECONDS
 from scheduler_daemon.service.policy_reloader import PolicyReloader
+from scheduler_daemon.service.role import Role
+from scheduler_daemon.service.shadow import Shadow
 from scheduler_daemon.service.systemd import Systemd
 from scheduler_daemon.service.worker import Worker
 
 LOG = logging.getLogger(__name__)
+
+_RESIGN_SECONDS = 10
 
 
 class _ServiceManager(cotyledon.ServiceManager):
@@ -28,7 +37,48 @@ class _ServiceManager(cotyledon.ServiceManager):
         super()._on_signal_received(signal.SIGTERM if sig == signal.SIGINT else sig)
 
 
-class _WorkerProcess(cotyledon.Service):
+def _keep_novas_name() -> None:
+    """Probes look for a process of exactly this name, which cotyledon's titles would replace."""
+    if Path(sys.argv[0]).name == nova_files.PROGRAM:
+        with suppress(OSError):
+            Path("/proc/self/comm").write_text(nova_files.PROGRAM)
+
+
+class _ChildProcess(cotyledon.Service):
+    def __init__(self, worker_id: Any, monitoring: MonitoringServer | None) -> None:
+        super().__init__(worker_id)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to the main process too
+        if monitoring:
+            monitoring.socket.close()  # this copy would keep the port from the next daemon
+
+
+class _SyncProcess(_ChildProcess):
+    name = "sync"
+
+    def __init__(
+        self, worker_id: Any, config: Config, role: Role, monitoring: MonitoringServer | None
+    ) -> None:
+        from scheduler_daemon.service.nova_duties import NovaDuties  # it needs the extra "openstack"
+
+        super().__init__(worker_id, monitoring)
+        self._duties, self._ended = NovaDuties(config, writes=not role.shadow), threading.Event()
+
+    def run(self) -> None:
+        _keep_novas_name()
+        try:
+            self._duties.run()
+        finally:
+            self._ended.set()
+
+    def terminate(self) -> None:
+        self._duties.stop()
+        self._ended.wait(_RESIGN_SECONDS)
+
+    def reload(self) -> None:
+        """The sync has no policy, and cotyledon would restart it."""
+
+
+class _WorkerProcess(_ChildProcess):
     name = "scheduler"
 
     def __init__(
@@ -39,21 +89,22 @@ class _WorkerProcess(cotyledon.Service):
         monitoring: MonitoringServer | None,
         reloads: "_Reloads",
     ) -> None:
-        super().__init__(worker_id)
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to the main process too
-        if monitoring:
-            monitoring.socket.close()  # this copy would keep the port from the next daemon
+        super().__init__(worker_id, monitoring)
         policies.renew_lock()
         (tally := tallies[worker_id]).take_over()
         tally.set("consuming", False)
         self._worker = self._new_worker(policies, tally)
         self._reloads, self._signalled = reloads, threading.Event()
 
-    def _new_worker(self, policies: PolicyReloader, tally: Tally) -> Worker | CapacityWatch:
+    def _new_worker(self, policies: PolicyReloader, tally: Tally) -> Worker | CapacityWatch | Shadow:
         return Worker(policies, tally, ForkedSender(policies.config, tally), is_first=self.worker_id == 0)
 
     def run(self) -> None:
         threading.Thread(target=self._reload_when_asked, name="reloads", daemon=True).start()
+        _keep_novas_name()
+        self._start()
+
+    def _start(self) -> None:
         self._worker.start()
 
     def terminate(self) -> None:
@@ -68,6 +119,21 @@ class _WorkerProcess(cotyledon.Service):
                 self._signalled.clear()
                 self._reloads.catch_up()
                 self._worker.reload()
+
+
+class _NovaWorkerProcess(_WorkerProcess):
+    _worker: Worker
+
+    def _start(self) -> None:
+        self._worker.await_sync()
+        self._worker.start()
+
+
+class _ShadowProcess(_WorkerProcess):
+    name = "shadow"
+
+    def _new_worker(self, policies: PolicyReloader, tally: Tally) -> Shadow:
+        return Shadow(policies, tally)
 
 
 class _WatchProcess(_WorkerProcess):
@@ -100,21 +166,26 @@ class _Reloads:
 
 
 class Supervisor:
-    def __init__(self, policies: PolicyReloader) -> None:
-        self._policies = policies
+    def __init__(self, policies: PolicyReloader, role: Role) -> None:
+        self._policies, self._role = policies, role
         self._systemd = Systemd()
         self._is_ready, self._reloads = False, _Reloads()
         settings = policies.config.settings
-        self._tallies = [Tally() for _ in range(settings.scheduler.workers or len(os.sched_getaffinity(0)))]
-        bind, self._watch_tally = settings.monitoring.bind, Tally()
+        workers = 1 if role.shadow else settings.scheduler.workers or len(os.sched_getaffinity(0))
+        self._tallies, self._watch_tally = [Tally() for _ in range(workers)], Tally()
+        bind = "" if role.shadow else settings.monitoring.bind  # the serving daemon has the port
         self._monitoring = MonitoringServer(bind, self._tallies, self._watch_tally) if bind else None
 
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT, which ends the process."""
         manager = _ServiceManager(mp_context=multiprocessing.get_context("fork"))
         shared = self._monitoring, self._reloads
-        manager.add(_WorkerProcess, len(self._tallies), args=(self._policies, self._tallies, *shared))
-        if self._policies.watched_flavors:
+        role = self._role
+        if role.nova:
+            manager.add(_SyncProcess, args=(self._policies.config, role, self._monitoring))
+        worker = _ShadowProcess if role.shadow else _NovaWorkerProcess if role.nova else _WorkerProcess
+        manager.add(worker, len(self._tallies), args=(self._policies, self._tallies, *shared))
+        if self._policies.watched_flavors and not role.shadow:
             manager.add(_WatchProcess, args=(self._policies, [self._watch_tally], *shared))
         manager.register_hooks(on_terminate=lambda: self._systemd.tell("STOPPING=1"), on_reload=self._reload)
         threading.Thread(target=self._watch, name="watch", daemon=True).start()
@@ -136,9 +207,12 @@ class Supervisor:
     def _watch(self) -> None:
         while not self._lowest("consuming"):
             time.sleep(0.02)
-        self._is_ready = True
-        LOG.info("Ready: %d workers, policy %s", len(self._tallies), self._policies.current().version)
-        self._systemd.tell("READY=1", f"STATUS={len(self._tallies)} workers")
+            _keep_novas_name()
+            if self._role.nova:  # the sync's first pass may take minutes
+                self._systemd.tell("EXTEND_TIMEOUT_USEC=10000000")
+        self._is_ready, status = True, "shadow" if self._role.shadow else f"{len(self._tallies)} workers"
+        LOG.info("Ready: %s, policy %s", status, self._policies.current().version)
+        self._systemd.tell("READY=1", f"STATUS={status}")
         watchdog = self._systemd.watchdog_seconds or 60
         while True:
             is_stuck = any(tally.read().get(("stuck", "")) for tally in self._tallies)

@@ -11,7 +11,7 @@ import oslo_messaging
 from scheduler_daemon import __version__
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.messaging import transport
-from scheduler_daemon.messaging.endpoints import ClaimsEndpoint, NovaEndpoint
+from scheduler_daemon.messaging.endpoints import BaseApiEndpoint, ClaimsEndpoint, NovaEndpoint
 from scheduler_daemon.messaging.hooks import PacedServer
 from scheduler_daemon.messaging.notification_sender import Sender
 from scheduler_daemon.messaging.parked_casts import ParkedCasts
@@ -21,7 +21,6 @@ from scheduler_daemon.model.text import printable
 from scheduler_daemon.monitoring.health import StoreState
 from scheduler_daemon.monitoring.server import MonitoringServer
 from scheduler_daemon.monitoring.tally import Tally
-from scheduler_daemon.openstack.placement import PlacementClient
 from scheduler_daemon.service.capacity_watch import CapacityWatch
 from scheduler_daemon.service.change_log import ChangeLog
 from scheduler_daemon.service.chores import TICK_SECONDS, Chores
@@ -37,6 +36,7 @@ from scheduler_daemon.service.standalone import Standalone
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import LOST, StoreOnHold
 from scheduler_daemon.store.history import History, announce_worker, forget_worker
+from scheduler_daemon.store.refresh_requests import await_sync
 
 LOG = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Worker:
         self._name = f"{self._host}:{os.getpid()}"
         self._transport, self._store = transport.rpc_transport(config), Store(config.settings)
         self._mode = (
-            NovaCloud(PlacementClient(config), self._store, tally)
+            NovaCloud(config, self._store, tally)
             if config.settings.in_nova_cloud
             else Standalone(self._store, ParkedCasts(config, self._transport))
         )
@@ -65,10 +65,11 @@ class Worker:
         self._server = oslo_messaging.get_rpc_server(
             self._transport,
             oslo_messaging.Target(topic=transport.TOPIC, server=self._host),
-            [NovaEndpoint(manager, self._transport), ClaimsEndpoint(manager)],
+            [NovaEndpoint(manager, self._transport), ClaimsEndpoint(manager), BaseApiEndpoint()],
             server_cls=PacedServer,
         )
         self._trouble: str | None = None
+        self._is_stopping = False
         every_tick = dict.fromkeys([self._keep_up, self._check_health, *self._mode.chores()], TICK_SECONDS)
         self._change_log = ChangeLog(self._store, self._host) if is_first else None  # one speaks for all
         if self._change_log:
@@ -77,12 +78,24 @@ class Worker:
             every_tick | {self._history.write: TICK_SECONDS / 2, self._announce: 2 * TICK_SECONDS}
         )
 
+    def await_sync(self) -> None:
+        """Leave requests to other schedulers until the store is current, but answer this host's probes."""
+        own_queue = oslo_messaging.Target(topic=f"{transport.TOPIC}.{self._host}", server="starting")
+        probes = oslo_messaging.get_rpc_server(
+            self._transport, own_queue, [BaseApiEndpoint()], server_cls=PacedServer
+        )
+        probes.start()
+        await_sync(self._store)
+        probes.drain()
+
     def start(self) -> None:
         """Load the fleet, and return once requests are being consumed. It waits for a broker that is away."""
         self._keep_up()
         if self._change_log:
             with suppress(SchedulerError):
                 self._change_log.follow()
+        if self._is_stopping:
+            return
         self._chores.start()
         self._server.start()
         while not self._server.is_consuming and not self._chores.stopping.wait(0.01):
@@ -93,6 +106,7 @@ class Worker:
 
     def stop(self) -> None:
         """Answer the requests that have been taken, and send their notifications."""
+        self._is_stopping = True
         try:
             if self._server.listener:
                 transport.with_timeout(_DRAIN_SECONDS, self._server.drain)

@@ -88,3 +88,7 @@ def nodes_holding(store: Store, instance_uuid: str) -> list[str]:
 
 def reporting_nodes(store: Store, instance_uuid: str) -> list[str]:
     return msgspec.json.decode(store.get("where", instance_uuid) or "[]", type=list[str])
+
+
+def node_with_uuid(store: Store, node_uuid: str) -> str:
+    return store.get("uuids", node_uuid)

@@ -1,10 +1,15 @@
+import logging
+import math
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from scheduler_daemon.store.client import Store, StoreUnavailable
 
-_POLL_SECONDS = 0.02
+LOG = logging.getLogger(__name__)
+
+_POLL_SECONDS, _RETRY_SECONDS = 0.02, 0.5
 
 
 class SyncProgress(NamedTuple):
@@ -35,3 +40,12 @@ def await_refresh(store: Store, deadline: float) -> None:
             raise StoreUnavailable(f"scheduler-nova-sync {problem}, so the fleet may be out of date")
         time.sleep(_POLL_SECONDS)
         progress = request_refresh(store)
+
+
+def await_sync(store: Store) -> None:
+    """Wait for a pass of the sync however long that takes, through any outage."""
+    LOG.info("Waiting for the sync to read the cloud")
+    while True:
+        with suppress(StoreUnavailable):
+            return await_refresh(store, math.inf)
+        time.sleep(_RETRY_SECONDS)

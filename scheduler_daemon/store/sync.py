@@ -60,6 +60,15 @@ def has_leader(store: Store) -> bool:
         return bool(store.redis.exists(store.key("sync_leader")))
 
 
+def best_other_copy(store: Store, name: str, score: int, seconds: float) -> int:
+    """Record for some seconds how much a copy of the sync reaches, and return the most that another does."""
+    return store.run("sync_copies", int, name=name, score=score, lasts=round(seconds * 1000))
+
+
+def forget_copy(store: Store, name: str) -> None:
+    store.run("sync_copies", int, name=name)
+
+
 class Lease:
     """A lease is one spell as the leader. Threads may share it, and any later write raises NotLeading."""
 

@@ -46,11 +46,11 @@ class PackingWeigher(TunableWeigher):
         return worth
 
     def _peers(self, fleet: Fleet, request: Request) -> Rows | None:
-        """Return the hosts in service and in the request's zone; None if those are all."""
+        """Return the hosts in service and in the request's zone; None if those are all, or none."""
         peers = in_service(fleet)
         if (in_zone := AvailabilityZoneFilter(self.settings).passes(fleet, request)) is not None:
             peers = peers & in_zone
-        return None if peers.all() else peers.nonzero()[0]
+        return None if peers.all() or not peers.any() else peers.nonzero()[0]
 
 
 def _share_left(fleet: Fleet, request: Request, resource_class: str) -> Column:

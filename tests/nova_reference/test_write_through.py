@@ -180,7 +180,6 @@ def test_a_write_that_a_stuck_placement_makes_too_late_is_taken_back(cloud, serv
     ("section", "option", "value"),
     [
         ("filter_scheduler", "enabled_filters", "AggregateCoreFilter"),
-        ("filter_scheduler", "pci_in_placement", "true"),
         ("scheduler", "query_placement_for_routed_network_aggregates", "true"),
     ],
 )

@@ -3,11 +3,10 @@
 import json
 
 import pytest
-from msgspec.structs import replace
 
 from scheduler_daemon.conf.host_settings import Pci
 from scheduler_daemon.conf.settings import Settings
-from scheduler_daemon.fit.device_requests import parse_aliases
+from scheduler_daemon.fit.device_requests import check_aliases
 from scheduler_daemon.fit.guest import guest_of
 from scheduler_daemon.fit.guest_cells import LARGE_PAGES
 from scheduler_daemon.model.errors import InvalidInput, InvalidRequest, UnsupportedRequest
@@ -164,18 +163,12 @@ def test_devices_that_only_placement_can_choose_are_refused():
         guest(pci_requests=[{"count": 1, "spec": [{"resource_class": "CUSTOM_GPU"}]}])
     request = spec(pci_requests=[{"count": 1, "spec": [GPU | {"traits": "fast"}]}])
     assert guest_of(request, SETTINGS) == guest(pci_requests=[{"count": 1, "spec": [GPU]}])
-    in_placement = replace(
-        SETTINGS, filter_scheduler=replace(SETTINGS.filter_scheduler, pci_in_placement=True)
-    )
-    with pytest.raises(UnsupportedRequest, match="traits"):
-        guest_of(request, in_placement)
 
 
 BAD_ALIASES = {
     "not JSON": ("gpu=10de", "malformed"),
     "unknown field": ({"name": "a", **GPU, "vendor": "x"}, "vendor"),
     "short ID": ({"name": "a", **GPU, "vendor_id": "1"}, "vendor_id"),
-    "no IDs": ({"name": "a"}, "vendor_id and product_id"),
     "neither yes nor no": ({"name": "a", **GPU, "live_migratable": "soon"}, "live_migratable"),
     "a second policy": ({"name": "gpu", **GPU, "numa_policy": "required"}, "numa_policy"),
     "a second type": ({"name": "gpu", **GPU, "device_type": "type-PF"}, "device_type"),
@@ -186,4 +179,4 @@ BAD_ALIASES = {
 def test_a_bad_alias_is_named(alias, named):
     line = alias if isinstance(alias, str) else json.dumps(alias)
     with pytest.raises(InvalidInput, match=rf"\[pci\] alias number 2: .*{named}"):
-        parse_aliases(Settings(pci=Pci([*SETTINGS.pci.alias, line])))
+        check_aliases(Settings(pci=Pci([*SETTINGS.pci.alias, line])))

@@ -80,7 +80,7 @@ class NovaSpec(MutableMapping[str, Any]):
         fields["limits"] = None
         fields["same_subtree"] = fields.request_level_params.get("same_subtree", [])
         fields["root_required"] = set(request.demand.required_traits)
-        fields["root_forbidden"] = set(request.demand.forbidden_traits)
+        fields["root_forbidden"] = set(request.demand.forbidden_traits | request.demand.forbidden_with_pcpu)
         fields["request_level_params"] = Fields(
             {name: fields[name] for name in ("root_required", "root_forbidden", "same_subtree")}
         )

@@ -1,0 +1,1 @@
+"""Nova's own functional tests, with this project as their scheduler."""
