@@ -78,8 +78,7 @@ def main():
 
         for size in (size for size in sizes if size <= _USUAL_HOSTS):
             load = compare.Load(options.workers, options.callers, options.notifications)
-            # On a small machine, the sync of a larger cloud needs minutes to settle after each turn.
-            compare.report(figures := compare.measure(size, load, write_through=size < _USUAL_HOSTS))
+            compare.report(figures := compare.measure(size, load))
             latencies["nova-scheduler"][size] = statistics.median(figures.latency_ms["nova"])
     if options.chart:
         chart.draw(options.chart, latencies)

@@ -50,10 +50,8 @@ class FixedReply:
         return self._reply
 
 
-def main(config_file):
-    config = api.Config([config_file])
+def serve(config, endpoint):
     target = oslo_messaging.Target(topic=transport.TOPIC, server="floor")
-    endpoint = FixedReply(config)
     server = oslo_messaging.get_rpc_server(transport.rpc_transport(config), target, [endpoint])
     server.start()
     print("Ready:", flush=True)
@@ -61,4 +59,5 @@ def main(config_file):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    config = api.Config([sys.argv[1]])
+    serve(config, FixedReply(config))

@@ -2,11 +2,12 @@
 
 import json
 import time
+from contextlib import contextmanager
 
 from tools.nova_cloud import ledgers
-from tools.nova_cloud.control_plane import http
+from tools.nova_cloud.control_plane import SECOND_CELL
+from tools.nova_cloud.http_calls import http
 
-PROJECT, USER = "a" * 32, "b" * 32
 IMAGE, NEW_IMAGE = "11111111-aaaa-4aaa-8aaa-111111111111", "22222222-aaaa-4aaa-8aaa-222222222222"
 SMALL = {"VCPU": 1, "MEMORY_MB": 512, "DISK_GB": 1}
 LARGE = {"VCPU": 2, "MEMORY_MB": 2048, "DISK_GB": 2}
@@ -34,6 +35,7 @@ def check(condition, complaint):
 class Admin:
     def __init__(self, cloud):
         self.cloud, self.plane = cloud, cloud.plane
+        self.project_id, self.user_id = self.plane.keystone.project_id, self.plane.keystone.user_id
         self._writes_before = 0
 
     def until(self, what, probe, seconds=90):
@@ -50,10 +52,7 @@ class Admin:
 
     def nova(self, method, path, body=None, version="2.94", allow=()):
         headers = {
-            "X-Auth-Token": "unchecked",
-            "X-User-Id": USER,
-            "X-Project-Id": PROJECT,
-            "X-Roles": "admin,manager,member,reader",
+            "X-Auth-Token": self.plane.keystone.token,
             "OpenStack-API-Version": f"compute {version}",
         }
         status, reply = http(method, f"{self.plane.url('api')}/v2.1{path}", body, headers)
@@ -72,6 +71,20 @@ class Admin:
     def set_service(self, host, **fields):
         (service,) = self.nova("GET", f"/os-services?binary=nova-compute&host={host}")["services"]
         self.nova("PUT", f"/os-services/{service['id']}", fields)
+
+    @contextmanager
+    def second_cell_enabled(self):
+        def set_disabled(value):
+            self.plane.database.query(
+                "update nova_api.cell_mappings set disabled = %s where uuid = %s", value, SECOND_CELL
+            )
+            self.expect_agreement()
+
+        set_disabled(False)
+        try:
+            yield
+        finally:
+            set_disabled(True)
 
     def servers(self):
         return [server["id"] for server in self.nova("GET", "/servers")["servers"]]

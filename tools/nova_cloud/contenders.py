@@ -105,7 +105,7 @@ class Contender:
 class NovaScheduler(Contender):
     def __init__(self, plane, load, fleet):
         super().__init__(plane, load, "nova")
-        process = plane.start_command("nova-scheduler", plane.nova_conf("nova", **self.sections))
+        process = plane.start_openstack("nova-scheduler", plane.nova_conf("nova", **self.sections))
         process.wait_until(
             lambda: plane.consumers("scheduler", self.name) == load.workers, "its workers", START_SECONDS
         )
@@ -147,7 +147,13 @@ class WriteThrough(Contender):
     def __init__(self, plane, load, fleet):
         super().__init__(plane, load, "write_through")
         store = {"url": plane.redis.url, "key_prefix": self.name}
-        config_file = plane.nova_conf(self.name, **self.sections, store=store)
+        config_file = plane.nova_conf(
+            self.name,
+            **self.sections,
+            store=store,
+            placement_database={"connection": plane.database.url("placement")},
+        )
+        self._database_alone = _share_of_a_core(plane.database.process, _IDLE_SECONDS)
         self._store = api.Config([config_file])
         self._seeded = sum(len(entry.report.instances) for entry in fleet.nodes)
         started = time.perf_counter()
@@ -159,7 +165,11 @@ class WriteThrough(Contender):
         _start_daemon(self, config_file)
 
     def idle_share(self):
-        return _share_of_a_core(self._sync, _IDLE_SECONDS)
+        """Return the shares of a core that the idle sync takes itself, and that it adds to MariaDB's."""
+        with ThreadPoolExecutor(2) as pool:
+            processes = (self._sync, self.plane.database.process)
+            own, database = pool.map(_share_of_a_core, processes, [_IDLE_SECONDS] * 2)
+        return own, database - self._database_alone
 
     def turn(self, seed, callers, seconds):
         wait_for(self._mirrors_the_seed, "the sync to catch up", START_SECONDS)
@@ -171,6 +181,17 @@ class WriteThrough(Contender):
         nodes = api.dump_fleet(self._store).nodes
         listed = sum(len(entry.report.instances) for entry in nodes)
         return listed == self._seeded and not any(entry.pending or entry.down for entry in nodes)
+
+
+class PlacementFloor(Contender):
+    def __init__(self, plane, load, fleet):
+        super().__init__(plane, load, "floor")
+        config_file, providers = plane.nova_conf(self.name, **self.sections), plane.folder / "providers"
+        providers.write_text("\n".join(entry.report.uuid for entry in fleet.nodes))
+        for number in range(load.workers):
+            command = [sys.executable, "-m", "tools.nova_cloud.placement_floor", config_file, providers]
+            plane.start(f"floor-{number}", *command).wait_for_log("Ready:")
+        self.connect()
 
 
 class Standalone(Contender):

@@ -46,9 +46,18 @@ def _in_placement(database):
         " join placement.traits t on t.id = r.trait_id"
     ):
         facts[host, "trait", trait] = True
+    for (host,) in database.query(
+        "select h.host from nova_api.host_mappings h join nova_api.cell_mappings c on c.id = h.cell_id"
+        " where c.disabled"
+    ):
+        facts |= {(host, "trait", each): True for each in ("COMPUTE_STATUS_DISABLED", "CUSTOM_CELL_DISABLED")}
     held = defaultdict(Counter)
     consumers = allocations(database)
-    instance_of = dict(database.query("select uuid, instance_uuid from nova_cell1.migrations"))
+    instance_of = {
+        migration: instance
+        for cell in ("nova_cell1", "nova_cell2")
+        for migration, instance in database.query(f"select uuid, instance_uuid from {cell}.migrations")
+    }
     for consumer, hosts in consumers.items():
         for host, resources in hosts.items():
             held[host, "instance", instance_of.get(consumer, consumer)].update(resources)

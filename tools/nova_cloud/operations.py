@@ -3,7 +3,7 @@
 import uuid
 
 from tools.nova_cloud import ledgers
-from tools.nova_cloud.admin import LARGE, NEW_IMAGE, PROJECT, SMALL, USER, WHOLE, check
+from tools.nova_cloud.admin import LARGE, NEW_IMAGE, SMALL, WHOLE, check
 from tools.nova_cloud.cloud import HOSTS
 
 OPERATIONS = []
@@ -29,7 +29,10 @@ def boot(admin):
     (pick,) = admin.picks()
     check(pick[0] == host and sorted(pick) == HOSTS, f"offered {pick}")
     _, owner = admin.plane.placement("GET", f"/allocations/{server}")
-    check((owner["project_id"], owner["user_id"]) == (PROJECT, USER), f"the claim belongs to {owner}")
+    check(
+        (owner["project_id"], owner["user_id"]) == (admin.project_id, admin.user_id),
+        f"the claim belongs to {owner}",
+    )
 
 
 @operation
@@ -207,7 +210,7 @@ def boot_past_outside_claims(admin):
     """Nor offer room that someone else has just taken, as the conductor does for alternates."""
     providers = ledgers.providers(admin.plane.database)
     outsiders = {str(uuid.uuid4()): host for host in HOSTS if host != "compute2"}
-    owner = {"project_id": PROJECT, "user_id": USER, "consumer_generation": None}
+    owner = {"project_id": admin.project_id, "user_id": admin.user_id, "consumer_generation": None}
     try:
         for consumer, host in outsiders.items():
             claim = {"allocations": {providers[host]: {"resources": WHOLE}}, **owner}

@@ -6,12 +6,17 @@ import uuid
 from collections import Counter
 from datetime import UTC, datetime
 
+from scheduler_daemon.formats.nova_objects import wrap
 from tools.nova_cloud.control_plane import CELL
 
 OWNER = {"project_id": "seeded", "user_id": "seeded"}
 _TRAITS = ("COMPUTE_NODE", "OWNER_NOVA", "COMPUTE_IMAGE_TYPE_QCOW2")
 _SERVICE_VERSION = 74  # Nova 34's
 _REPORT_SECONDS = 10
+_SIZES = {"vcpus": 2, "memory_mb": 4096, "root_gb": 40, "ephemeral_gb": 0, "swap": 0}
+_FLAVOR = json.dumps(
+    {"cur": wrap("Flavor", "1.2", {"name": "seeded", "extra_specs": {}, **_SIZES}), "old": None, "new": None}
+)
 
 
 def seed(database, fleet):
@@ -50,7 +55,7 @@ def _cell_tables(nodes, now):
             for number, node, instance in _instances(nodes)
         ),
         "nova_cell1.instance_extra": (
-            {"instance_uuid": instance.uuid, "pci_requests": "[]", "deleted": 0}
+            {"instance_uuid": instance.uuid, "pci_requests": "[]", "flavor": _FLAVOR, "deleted": 0}
             for *_, instance in _instances(nodes)
         ),
     }

@@ -1,24 +1,45 @@
-"""The applications that gunicorn serves: the real Placement and Nova's real API."""
+"""The applications that gunicorn serves: the real Keystone, Placement and API of Nova."""
 
 import json
 import os
 import signal
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+from tools.nova_cloud.http_calls import http
 
 
 def nova_api():
     del sys.argv[1:]  # or it would take gunicorn's arguments for its own
-    from nova.wsgi.osapi_compute import application
+    from nova.api.openstack import wsgi_app
 
+    return wsgi_app.init_application("osapi_compute")
+
+
+def keystone():
+    del sys.argv[1:]
+    from keystone.server import wsgi
+
+    application = wsgi.initialize_public_application()
+    print("Keystone is loaded", flush=True)
     return application
+
+
+@cache
+def _user_of(token):
+    url = f"{os.environ['NOVA_CLOUD_KEYSTONE']}/v3/auth/tokens?nocatalog"
+    return http("GET", url, None, {"X-Auth-Token": token, "X-Subject-Token": token})[1]["token"]["user"][
+        "name"
+    ]
 
 
 def placement():
     del sys.argv[1:]
-    from placement.wsgi.api import application
+    from placement import wsgi
 
+    application = wsgi.init_application()
     print("Placement is loaded", flush=True)
     return application
 
@@ -39,9 +60,9 @@ def watched_placement():
         return False
 
     def watched(environ, start_response):
-        author, method = environ.get("HTTP_X_AUTH_TOKEN", "").partition(":")[2], environ["REQUEST_METHOD"]
-        if method == "GET":
+        if (method := environ["REQUEST_METHOD"]) == "GET":
             return application(environ, start_response)
+        author = _user_of(environ["HTTP_X_AUTH_TOKEN"])
         trapped = author == "scheduler" and spring("trap-before")
 
         def respond(status, *rest):
