@@ -45,13 +45,7 @@ class ServiceClient:
                 *loading.get_session_conf_options(),
                 *loading.get_adapter_conf_options(include_deprecated=False),
             ]
-            conf.register_opts(
-                [
-                    *options,
-                    *(each for each in loading.get_auth_common_conf_options() if each.dest == "auth_section"),
-                ],
-                section,
-            )
+            conf.register_opts([*options, *loading.get_auth_common_conf_options()], section)
             if conf[section].auth_section:
                 loading.register_auth_conf_options(conf, section)
             auth = loading.load_auth_from_conf_options(conf, section)

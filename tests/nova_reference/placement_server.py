@@ -16,8 +16,9 @@ HEADERS = {"x-auth-token": "admin", "openstack-api-version": "placement 1.36", "
 class PlacementServer:
     """Its data outlasts `stop`. `process.log` has a line for each request since it last started."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, database=None):
         self.folder = Path(folder)
+        self.database = {"connection": database or f"sqlite:///{self.folder}/placement.sqlite"}
         self.folder.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -34,7 +35,7 @@ class PlacementServer:
         return self.process.popen.pid
 
     def start(self):
-        command = [sys.executable, "-P", __file__, self.port, self.folder / "placement.sqlite"]
+        command = [sys.executable, "-P", __file__, self.port, self.database["connection"]]
         root = {"PYTHONPATH": str(Path(__file__).parents[2])}
         self.process = Process(command, self.folder / "placement.log", root)
         self.process.wait_until(lambda: accepts_connections(self.port), "Placement to listen")
@@ -63,7 +64,7 @@ def _serve(port, database):
 
     options = cfg.ConfigOpts()
     conf.register_opts(options)
-    options.set_override("connection", f"sqlite:///{database}", "placement_database")
+    options.set_override("connection", database, "placement_database")
     options.set_override("sqlite_synchronous", False, "placement_database")
     options.set_override("auth_strategy", "noauth2", "api")
     options([], default_config_files=[], default_config_dirs=[])

@@ -11,6 +11,7 @@ from scheduler_daemon import api
 from scheduler_daemon.openstack.placement import PlacementClient
 from scheduler_daemon.store.client import Store
 from tests.builders import EXAMPLES, GB, claims_in, fleet, instance, node, spec, uid
+from tests.harness.json_server import serving_json
 from tests.nova_reference.placement_server import PlacementServer
 
 OWNER = {"project_id": "p", "user_id": "u"}
@@ -26,8 +27,9 @@ def server(tmp_path_factory):
 class Cloud:
     """Placement and Redis both know h1 and the smaller h2."""
 
-    def __init__(self, deployment, server, closing):
+    def __init__(self, deployment, server, closing, aggregates=(), **sections):
         deployment.configure(placement={**server.conf, "timeout": 2}, scheduler={"request_deadline": 4})
+        deployment.configure(**sections)
         self.config, self._prefix = api.Config([deployment.config_file]), deployment.prefix
         self.placement, self._store = PlacementClient(self.config), Store(self.config.settings)
         self.redis, self.key = self._store.redis, self._store.key
@@ -44,7 +46,7 @@ class Cloud:
                 ).status
                 == 200
             )
-        api.load_fleet(self.config, fleet(*self.nodes.values()))
+        api.load_fleet(self.config, fleet(*self.nodes.values(), aggregates=aggregates))
         self.daemon = deployment.start_daemon()
         self.client = closing(api.SchedulerClient(self.config, timeout=30))
 
@@ -174,6 +176,78 @@ def test_a_write_that_a_stuck_placement_makes_too_late_is_taken_back(cloud, serv
     cloud.daemon.wait_for_log("Took back the allocation")
     assert (cloud.held("a"), cloud.claims()) == ({}, [])
     assert (cloud.place("a", ignore_hosts=["h1"]), cloud.held("a")) == (["h2"], {"h2": 1})
+
+
+def test_writes_overlap_and_wait_for_a_silent_placement_while_the_rest_of_a_burst_is_refused(
+    deployment, server, closing
+):
+    options = {
+        "placement": {"timeout": ""},
+        "DEFAULT": {"rpc_response_timeout": 2, "executor_thread_pool_size": 4},
+    }
+    cloud = Cloud(deployment, server, closing, **options)
+    os.kill(server.pid, signal.SIGSTOP)
+    with ThreadPoolExecutor(8) as pool:
+        try:
+            calls = [pool.submit(cloud.place, number) for number in range(8)]
+            cloud.daemon.wait_for_log("it has answered no write for 1 seconds", times=5)
+        finally:
+            os.kill(server.pid, signal.SIGCONT)
+    assert sorted(type(each.exception()).__name__ for each in calls) == ["NoValidHost"] * 5 + ["NoneType"] * 3
+    assert (sum(bool(cloud.held(number)) for number in range(8)), len(cloud.claims())) == (3, 3)
+
+
+def test_an_instance_goes_only_where_its_routed_networks_reach(deployment, server, closing):
+    segments = {name: uid((deployment.prefix, name)) for name in ("near h1", "near h2", "unknown")}
+    for name in ("near h1", "near h2"):
+        server.call("POST", "/resource_providers", {"name": segments[name], "uuid": segments[name]})
+        body = {"aggregates": [uid(name)], "resource_provider_generation": 0}
+        server.call("PUT", f"/resource_providers/{segments[name]}/aggregates", body)
+    subnets = {name: {"segment_id": segment} for name, segment in segments.items()}
+    networks = {
+        "wide": ["near h1", "near h2"],
+        "far": ["near h2"],
+        "close": ["near h1"],
+        "broken": ["unknown"],
+    }
+    answers = {
+        **{
+            f"/v2.0/subnets?network_id={name}&fields=segment_id": {"subnets": [subnets[each] for each in own]}
+            for name, own in networks.items()
+        },
+        "/v2.0/subnets?network_id=flat&fields=segment_id": {"subnets": [{"segment_id": None}, {}]},
+        "/v2.0/subnets/s2": {"subnet": subnets["near h2"]},
+        "/v2.0/ports/bound": {"port": {"network_id": "wide", "fixed_ips": [{"subnet_id": "s2"}]}},
+        "/v2.0/ports/deferred": {"port": {"network_id": "far", "fixed_ips": []}},
+    }
+    cloud = Cloud(
+        deployment,
+        server,
+        closing,
+        [api.Aggregate(name=host, uuid=uid(f"near {host}"), hosts=[host]) for host in ("h1", "h2")],
+        neutron={"auth_type": "none", "endpoint_override": closing(serving_json(answers))},
+        scheduler={"query_placement_for_routed_network_aggregates": True},
+    )
+    cloud.pretend_to_sync()
+
+    def offered(*asked):
+        wanted = [
+            {"port_id" if name in ("bound", "deferred", "gone") else "network_id": name} for name in asked
+        ]
+        (choices,) = cloud.client.select_destinations(
+            spec(ram=1, **OWNER, requested_networks=wanted), [cloud.id(asked)]
+        )
+        return {each.host for each in choices}
+
+    assert offered("wide") == offered("flat") == offered("none") == {"h1", "h2"}
+    assert offered("far") == offered("wide", "far") == offered("bound") == offered("deferred") == {"h2"}
+    for asked, cause in (
+        (["far", "close"], "2 outside the requested aggregates"),
+        (["broken"], "Placement has no aggregate for the network segment"),
+        (["gone"], "Neutron does not show the port gone"),
+    ):
+        with cloud.refusing(cause):
+            offered(*asked)
 
 
 @pytest.mark.parametrize(

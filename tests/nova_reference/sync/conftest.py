@@ -22,12 +22,15 @@ def cloud(tmp_path, placement):
 
 
 @pytest.fixture
-def mirror(tmp_path, cloud, redis_server, monkeypatch):
+def mirror(tmp_path, cloud, redis_server, monkeypatch, request):
     """It takes the cloud for a large one, where a pass does not read everything."""
     monkeypatch.setattr(sync, "_SMALL_CLOUD", 0)
     monkeypatch.setattr(sync, "_CATALOG_SECONDS", 600)
     monkeypatch.setattr(cell_sync, "_MEMBERS_SECONDS", 600)
-    yield (mirror := Mirroring(Deployment(tmp_path, redis_server.url), cloud))
+    mirror = Mirroring(Deployment(tmp_path, redis_server.url), cloud)
+    if getattr(request, "param", None) == "in bulk":
+        mirror.deployment.configure(placement_database=cloud.placement.database)
+    yield mirror
     mirror.stop()
     mirror.deployment.close()
     mirror.store.close()

@@ -70,7 +70,7 @@ def test_without_placement_nothing_is_freed_and_services_are_still_followed(clou
         cloud.placement.start()
     cloud.free(server)
     mirror.refresh()
-    assert mirror.held("a") == {}
+    assert mirror.held("a") == {server: {}}
 
 
 def test_the_store_recovers_unaided_from_a_loss(cloud, mirror):

@@ -35,7 +35,7 @@ def test_services_and_cells_are_followed_unprompted(cloud, mirror):
         cloud.cell.update("services", {"host": "a"}, **columns)
         becomes([state, ([], False)])
     cloud.api.update("cell_mappings", {"uuid": cell_uuid("one")}, disabled=True)
-    becomes([(DISABLED, False)] * 2)
+    becomes([([*DISABLED, "CUSTOM_CELL_DISABLED"], False)] * 2)
 
 
 def test_the_aggregates_are_novas_and_no_others(cloud, mirror):
@@ -114,7 +114,7 @@ def test_a_pass_reads_what_may_be_free_and_spares_the_rest(cloud, mirror, monkey
     assert (mirror.held("a"), mirror.held("b")) == ({}, {settled: SMALL})
     monkeypatch.setattr(sync, "_SMALL_CLOUD", 2)
     mirror.refresh()
-    assert mirror.held("b") == {}
+    assert mirror.held("b") == {settled: {}}
 
 
 def test_the_sweep_finds_what_left_no_sign(cloud, mirror):
@@ -122,7 +122,7 @@ def test_the_sweep_finds_what_left_no_sign(cloud, mirror):
     server = cloud.boot("a")
     mirror.start(nova_sync={"sweep_interval": 0.5})
     cloud.free(server)
-    wait_for(lambda: not mirror.held("a"))
+    wait_for(lambda: mirror.held("a") == {server: {}})
 
 
 def test_several_claims_in_one_call_do_not_hide_a_change_of_traits(cloud, mirror, placement):

@@ -3,11 +3,14 @@
 import json
 from uuid import uuid4
 
+import pytest
 from nova import objects
 
 from scheduler_daemon.model.topology import CellUse, Inventory, NumaCell
 from tests.harness.processes import wait_for
 from tests.nova_reference.sync.recorded_cloud import SMALL, cell_uuid, packed, provider_uuid
+
+pytestmark = pytest.mark.parametrize("mirror", ["through the API", "in bulk"], indirect=True)
 
 
 def test_a_mapped_host_is_reported_with_its_facts_and_instances(cloud, mirror):
