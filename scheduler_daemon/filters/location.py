@@ -3,7 +3,7 @@ import numpy as np
 from scheduler_daemon.filters.base import StaticFilter
 from scheduler_daemon.fleet.aggregates import Membership
 from scheduler_daemon.fleet.column_cache import Mask
-from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.host import HostState
 from scheduler_daemon.model.request import Destination
 from scheduler_daemon.rules.request import Request
@@ -107,12 +107,15 @@ class RequestedAggregatesFilter(StaticFilter):
             return None
         required = tuple(frozenset(item.lower().split(",")) for item in destination.aggregates)
         forbidden = frozenset(uuid.lower() for uuid in destination.forbidden_aggregates)
-        return fleet.by_aggregates(
-            (self.name, required, forbidden),
-            lambda member: (
-                all(member.uuids & choices for choices in required) and not member.uuids & forbidden
-            ),
-        )
+        passes = fleet.by_aggregates((self.name, forbidden), lambda member: not member.uuids & forbidden)
+        for choices in required:
+            outside = (node for each in choices for node in destination.aggregate_nodes.get(each, ()))
+            names = [table_of(fleet).node_of_uuid.get(each, "") for each in outside]
+            passes = passes & (self._in_any(fleet, choices) | fleet.is_node(names))
+        return passes
+
+    def _in_any(self, fleet: Fleet, uuids: frozenset[str]) -> Mask:
+        return fleet.by_aggregates((self.name, "any", uuids), lambda member: bool(member.uuids & uuids))
 
     def reason(self, host: HostState, request: Request) -> str:
         return "is outside an aggregate that the request requires, or in one that it forbids"

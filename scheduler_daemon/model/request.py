@@ -172,6 +172,7 @@ class Destination(Struct, frozen=True, kw_only=True, omit_defaults=True):
     allow_cross_cell_move: bool = False
     aggregates: list[str] = []  # each item is UUIDs joined by commas; a host needs one from each item
     forbidden_aggregates: list[str] = []
+    aggregate_nodes: dict[str, list[str]] = {}  # for any of `aggregates` that only Placement has, by UUID
 
     def __post_init__(self) -> None:
         required = _aggregate_uuids("aggregates", self.aggregates)

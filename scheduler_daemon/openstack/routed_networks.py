@@ -11,6 +11,7 @@ from scheduler_daemon.model.errors import NoValidHost
 from scheduler_daemon.model.request import Destination, NetworkRequest, SelectCall
 from scheduler_daemon.openstack.placement import PlacementClient
 from scheduler_daemon.openstack.service_client import ServiceClient
+from scheduler_daemon.store.client import Store
 
 _NOT_NETWORKS = (None, "", "auto", "none")  # Nova's API passes these words on in place of an id
 
@@ -20,8 +21,8 @@ class NeutronClient(ServiceClient):
 
 
 class RoutedNetworks:
-    def __init__(self, config: Config, placement: PlacementClient) -> None:
-        self._config, self._placement = config, placement
+    def __init__(self, config: Config, placement: PlacementClient, store: Store) -> None:
+        self._config, self._placement, self._store = config, placement, store
 
     @cached_property
     def _neutron(self) -> NeutronClient:
@@ -37,10 +38,17 @@ class RoutedNetworks:
             if aggregates := [
                 each for segment in self._segments(network) for each in self._aggregates(segment)
             ]:
-                required.append(",".join(aggregates))
+                required.append(aggregates)
         if required:
             destination = destination or Destination()
-            destination = replace(destination, aggregates=[*destination.aggregates, *required])
+            # Neutron makes its aggregates through Nova, so the sync has them. Other tools may not.
+            uuids = sorted({each for aggregates in required for each in aggregates})
+            unknown = set(uuids) - self._store.get_many("aggregates", uuids).keys()
+            destination = replace(
+                destination,
+                aggregates=[*destination.aggregates, *map(",".join, required)],
+                aggregate_nodes={each: self._nodes_in(each) for each in unknown},
+            )
         return replace(call, spec=replace(spec, requested_destination=destination, requested_networks=[]))
 
     def _segments(self, request: NetworkRequest) -> list[str]:
@@ -72,6 +80,12 @@ class RoutedNetworks:
         if answer.status != 200 or not answer.body["aggregates"]:
             raise _no_host(f"Placement has no aggregate for the network segment {segment}.")
         return sorted(answer.body["aggregates"])
+
+    def _nodes_in(self, aggregate: str) -> list[str]:
+        answer = self._placement.ask("GET", f"/resource_providers?member_of={aggregate}")
+        if answer.status != 200:
+            raise _no_host(f"Placement does not list the aggregate {aggregate} (status {answer.status}).")
+        return [each["root_provider_uuid"] for each in answer.body["resource_providers"]]
 
 
 def _segments_of(subnets: list[dict[str, Any]]) -> list[str]:

@@ -51,7 +51,7 @@ _REFRESH_SECONDS = 5
 class NovaCloud:
     def __init__(self, config: Config, store: Store, tally: Tally) -> None:
         self._placement, self._store, self._tally = PlacementClient(config), store, tally
-        self._networks = RoutedNetworks(config, self._placement)
+        self._networks = RoutedNetworks(config, self._placement, store)
         self._slots = WriteSlots(config.oslo.executor_thread_pool_size, config.oslo.rpc_response_timeout / 2)
         self.breaker: CircuitBreaker | None = CircuitBreaker()  # Nova does not ask again after a failure
         self._answering_since: dict[str, float] = {}  # by instance with an unconfirmed write
@@ -59,13 +59,11 @@ class NovaCloud:
     def chores(self) -> list[Callable[[], None]]:
         return [self.take_back_late_writes]
 
-    def resolve(self, policy: Policy, call: SelectCall) -> SelectCall:
-        is_on = policy.settings.scheduler.query_placement_for_routed_network_aggregates
-        return self._networks.resolve(call) if is_on else call
-
-    def prepare(self, context: Context, call: SelectCall) -> None:
+    def prepare(self, policy: Policy, context: Context, call: SelectCall) -> SelectCall:
         if call.claims:
             _owner_of(call, context)  # so that nothing is claimed for a request that lacks one
+        is_routed = policy.settings.scheduler.query_placement_for_routed_network_aggregates
+        return self._networks.resolve(call) if is_routed else call
 
     def confirm(self, context: Context, call: SelectCall, decision: Decision, attempts: Attempts) -> None:
         """Write the plan to Placement. Unless that succeeds, nothing stays claimed."""

@@ -17,8 +17,7 @@ from scheduler_daemon.store.feed import Lookup
 class Mode(Protocol):
     breaker: CircuitBreaker | None
 
-    def resolve(self, policy: Policy, call: SelectCall) -> SelectCall: ...
-    def prepare(self, context: Context, call: SelectCall) -> None: ...
+    def prepare(self, policy: Policy, context: Context, call: SelectCall) -> SelectCall: ...
     def confirm(self, context: Context, call: SelectCall, decision: Decision, attempts: Attempts) -> None: ...
 
 
@@ -43,11 +42,10 @@ class Scheduler:
             if only_node
             else Claimant.of_select(call, context)
         )
-        call = self._mode.resolve(policy, call)
         attempts = Attempts(policy.settings.scheduler.request_deadline, self._mode.breaker)
         for attempt in attempts:
             with attempt:
-                self._mode.prepare(context, call)
+                call = self._mode.prepare(policy, context, call)
                 lookup = Lookup(call.mentioned_instances(), call.spec.group_uuid, claimant.request)
                 with self._mirror.caught_up(policy, lookup, attempts.deadline) as turn:
                     if events:

@@ -53,7 +53,7 @@ class Shadow:
         if settings.in_nova_cloud:
             placement = PlacementClient(config)
             self._networks, serving = (
-                RoutedNetworks(config, placement),
+                RoutedNetworks(config, placement, self._store),
                 NovaScheduler(self._store, config, placement),
             )
         self._comparer = Comparer(self._store, serving, settings.shadow.wait, is_paced=settings.in_nova_cloud)

@@ -51,11 +51,9 @@ class Standalone:
     def chores(self) -> list[Callable[[], None]]:
         return [self.catch_up, UnsavedChanges(self._store).settle]
 
-    def resolve(self, policy: Policy, call: SelectCall) -> SelectCall:
-        return call
-
-    def prepare(self, context: Context, call: SelectCall) -> None:
+    def prepare(self, policy: Policy, context: Context, call: SelectCall) -> SelectCall:
         self.catch_up()
+        return call
 
     def confirm(self, context: Context, call: SelectCall, decision: Decision, attempts: Attempts) -> None:
         """There is no other ledger to write."""

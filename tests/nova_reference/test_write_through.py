@@ -224,11 +224,13 @@ def test_an_instance_goes_only_where_its_routed_networks_reach(deployment, serve
         deployment,
         server,
         closing,
-        [api.Aggregate(name=host, uuid=uid(f"near {host}"), hosts=[host]) for host in ("h1", "h2")],
+        [api.Aggregate(name="Nova's", uuid=uid("near h1"), hosts=["h1"])],
         neutron={"auth_type": "none", "endpoint_override": closing(serving_json(answers))},
         scheduler={"query_placement_for_routed_network_aggregates": True},
     )
     cloud.pretend_to_sync()
+    body = {"aggregates": [uid("near h2")], "resource_provider_generation": 1}
+    server.call("PUT", f"/resource_providers/{cloud.id('h2')}/aggregates", body)  # which only Placement has
 
     def offered(*asked):
         wanted = [

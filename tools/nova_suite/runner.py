@@ -65,7 +65,7 @@ def run(name, redis_url, options):
         if options.logs:
             options.logs.mkdir(parents=True, exist_ok=True)
             (options.logs / name.replace("/", "_")[:240]).write_text("\n".join(reports))
-        return "FAIL", _error_in(reports[0])
+        return "FAIL", _error_in(next((each for each in reports if "Traceback" in each), reports[0]))
     if not result.wasSuccessful():
         return "FAIL", "it was expected to fail"
     if result.skip_reasons:
