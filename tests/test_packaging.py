@@ -78,7 +78,13 @@ def test_the_containers_install_steps_give_a_nova_scheduler(repository, tmp_path
     (config := tmp_path / "nova.conf").write_text(
         "[placement]\nauth_type = none\n[api_database]\nconnection = postgresql://127.0.0.1/nova_api\n"
     )
-    command = [tmp_path / "opt/bin/nova-scheduler", "--config-file", config, "--config-dir", tmp_path / "opt"]
+    command = [
+        tmp_path / "opt/commands/nova-scheduler",
+        "--config-file",
+        config,
+        "--config-dir",
+        tmp_path / "opt",
+    ]
     result = subprocess.run(command, capture_output=True, text=True)
     # It gets this far only with Keystone's client and the database's driver.
     assert (result.returncode, "[database] connection is not set" in result.stderr) == (2, True), (

@@ -7,6 +7,7 @@ from typing import Any
 
 from scheduler_daemon import __version__
 from scheduler_daemon.conf.config import Config
+from scheduler_daemon.conf.nova_files import novas_sources
 from scheduler_daemon.model.errors import InvalidInput, SchedulerError
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.service.log_setup import logging_warnings, set_up_logging
@@ -48,8 +49,13 @@ def run_service(name: str, description: str, argv: list[str] | None, serve: Call
     return exit_status(name, lambda: serve(parser.parse_args(argv)))
 
 
+def config_sources(arguments: argparse.Namespace) -> tuple[list[str], list[str]]:
+    files, dirs = arguments.config_file, arguments.config_dir
+    return novas_sources(files, dirs) if getattr(arguments, "nova", False) else (files, dirs)
+
+
 def read_config(arguments: argparse.Namespace) -> Config:
-    config = Config(arguments.config_file, arguments.config_dir)
+    config = Config(*config_sources(arguments))
     if getattr(arguments, "fleet", None):
         config = config.standalone()
     config.make_global()

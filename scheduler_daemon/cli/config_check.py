@@ -4,12 +4,14 @@ from typing import Any
 from msgspec import structs
 
 from scheduler_daemon.cli import output
+from scheduler_daemon.cli.command import config_sources
 from scheduler_daemon.cli.output import counted, say
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.service.preflight import review_config
+from scheduler_daemon.service.role import Role
 
 _POLICY_SECTIONS = ("scheduler", "filter_scheduler", "metrics")
 _SHOWN_APART = ("enabled_filters", "weight_classes", "driver", "host_manager")
@@ -24,7 +26,7 @@ def add_to(subcommands: Subcommands) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    policy, errors, warnings = review_config(arguments.config_file, arguments.config_dir)
+    policy, errors, warnings = review_config(*config_sources(arguments), role=Role(nova=arguments.nova))
     data = _policy_data(policy) if policy and not errors else None
     if arguments.format == "json":
         output.print_json({"valid": not errors, "errors": errors, "warnings": warnings, "policy": data})

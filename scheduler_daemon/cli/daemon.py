@@ -12,13 +12,15 @@ from scheduler_daemon.conf import nova_files
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.service.policy_reloader import PolicyReloader
-from scheduler_daemon.service.preflight import check_role, check_servers, review_config
+from scheduler_daemon.service.preflight import check_servers, review_config, role_warnings
 from scheduler_daemon.service.role import Role
 from scheduler_daemon.service.supervisor import Supervisor
 
 NAME = "scheduler-daemon"
 
-_LOG_OPTIONS = ("debug", "log_file", "log_dir")  # which init scripts give to nova-scheduler
+# Init scripts give these to nova-scheduler.
+_LOG_SWITCHES = ("debug", "use_journal", "use_json", "use_syslog")
+_LOG_VALUES = ("log_config_append", "log_date_format", "log_dir", "log_file", "syslog_log_facility")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -37,29 +39,29 @@ def main(argv: list[str] | None = None) -> int:
         action="store_true",
         help="decide beside the serving scheduler, and never reply or claim; see `schedctl shadow`",
     )
-    parser.add_argument("--debug", "-d", action="store_const", const=True, help="log in detail")
-    parser.add_argument("--log-file", "--logfile", metavar="FILE", help="log to this file")
-    parser.add_argument("--log-dir", "--logdir", metavar="DIR", help="log to a file in this folder")
+    logs = parser.add_argument_group("logging", "these stand for the options of the same names in [DEFAULT]")
+    for name_in_config in _LOG_SWITCHES:
+        flag = name_in_config.replace("_", "-")
+        logs.add_argument(f"--{flag}", action="store_const", const=True)
+        logs.add_argument(f"--no{flag}", action="store_const", const=False, dest=name_in_config)
+    for name_in_config in _LOG_VALUES:
+        logs.add_argument(f"--{name_in_config.replace('_', '-')}", metavar="VALUE")
     return command.exit_status(name, lambda: _serve(parser.parse_args(argv), name))
 
 
 def _serve(arguments: argparse.Namespace, name: str) -> int:
-    role, files, dirs = Role(arguments.nova, arguments.shadow), arguments.config_file, arguments.config_dir
-    if role.nova:
-        files, dirs = nova_files.novas_sources(files, dirs)
-        if not (files or dirs):
-            raise InvalidInput(
-                "There is no nova.conf in /etc/nova or Nova's other places; give --config-file"
-            )
-    given = {key: value for key in _LOG_OPTIONS if (value := getattr(arguments, key))}
-    files, overrides = Config.files_or_default(files, dirs), {"DEFAULT": given} if given else None
-    if errors := review_config(files, dirs, overrides).errors:
+    role, (files, dirs) = Role(arguments.nova, arguments.shadow), command.config_sources(arguments)
+    given = {
+        key: value for key in (*_LOG_SWITCHES, *_LOG_VALUES) if (value := getattr(arguments, key)) is not None
+    }
+    paths, overrides = Config.files_or_default(files, dirs), {"DEFAULT": given} if given else None
+    if errors := review_config(paths, dirs, overrides, role).errors:
         raise InvalidInput("; ".join(errors))
-    config = Config(files, dirs, overrides)
+    config = Config(paths, dirs, overrides)
     config.make_global()
-    policies, warnings = PolicyReloader(config), check_role(config, role)
+    policies = PolicyReloader(config)
     command.log_as_a_service(config, name)
-    command.log_warnings([*policies.warnings(), *warnings])
+    command.log_warnings([*policies.warnings(), *role_warnings(config, role)])
     command.log_warnings(check_servers(config, role))
     Supervisor(policies, role).run()
     return 0

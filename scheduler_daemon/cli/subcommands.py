@@ -13,6 +13,7 @@ Run = Callable[[argparse.Namespace, Config], int]
 def shared_options() -> argparse.ArgumentParser:
     parser = config_options()
     parser.add_argument("-f", "--format", choices=("table", "json"), default="table", help="default: table")
+    parser.add_argument("--nova", action="store_true", help="read the files that nova-scheduler would")
     return parser
 
 

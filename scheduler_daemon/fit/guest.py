@@ -81,7 +81,7 @@ def _cells_of(spec: RequestSpec, settings: Settings) -> tuple[GuestCell, ...]:
         current = cells_from_flavor(spec)
     except InvalidRequest:
         return sent  # the API of its day accepted this flavor
-    return sent if _dedicated_cpus(sent) == _dedicated_cpus(current) else current
+    return current if current or _dedicated_cpus(sent) else sent
 
 
 def _dedicated_cpus(cells: tuple[GuestCell, ...]) -> int:

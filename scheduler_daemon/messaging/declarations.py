@@ -5,6 +5,7 @@ oslo.messaging would then try again for ever, so each user of the broker looks f
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import amqp
@@ -93,3 +94,16 @@ def _conflicts(connection: Any, entities: list[Any], lenient: bool) -> Iterator[
                 yield f"{kind} {entity.name}", error.reply_text.removeprefix("PRECONDITION_FAILED - ")
         except amqp.ChannelError:
             continue  # it does not exist yet, or this user may not declare it
+
+
+def declare_request_queue(config: Config, link: Any) -> None:
+    """Without its queue, the broker would drop the requests that come before any worker listens."""
+    (queue,) = queues_as_declared(link, config.oslo.control_exchange, [TOPIC])
+    queue.routing_key = TOPIC
+    with kombu_connection(link) as connection, suppress(amqp.ChannelError):  # it is there, with other options
+        queue(connection.channel()).declare()
+
+
+def delete_queue(link: Any, name: str) -> None:
+    with kombu_connection(link) as connection:
+        connection.channel().queue_delete(name)

@@ -286,6 +286,11 @@ class RequestSpec(Struct, frozen=True, kw_only=True):
         return self.scheduler_hints.get("_nova_check_type") == ["rebuild"]
 
     @property
+    def is_new_to_nova(self) -> bool:
+        """Nova names the cell of any instance that exists, and most often rules its host out."""
+        return not (self.ignore_hosts or (self.requested_destination and self.requested_destination.cell))
+
+    @property
     def names_its_host(self) -> bool:
         destination = self.requested_destination
         return bool(

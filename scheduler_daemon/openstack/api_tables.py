@@ -40,10 +40,10 @@ _GROUPS = (
     .join_from(_group_members, _groups, _groups.c.id == _group_members.c.group_id)
     .where(_group_members.c.instance_uuid.in_(KEYS))
 )
-_UNSCHEDULABLE = (
-    sa.select(_instance_cells.c.instance_uuid)
+_CELLS_OF_INSTANCES = (
+    sa.select(_cells.c.uuid)
     .join_from(_instance_cells, _cells, _cells.c.id == _instance_cells.c.cell_id)
-    .where(_instance_cells.c.instance_uuid.in_(KEYS), _cells.c.uuid == _CELL0)
+    .where(_instance_cells.c.instance_uuid.in_(KEYS))
 )
 _BUILDS = sa.select(_builds).where(_builds.c.instance_uuid.in_(KEYS))
 
@@ -111,6 +111,8 @@ class ApiTables:
     def being_scheduled(self, instances: Collection[str]) -> set[str]:
         return {row.instance_uuid for row in self.database.rows_for(_BUILDS, instances)}
 
-    def found_no_host(self, instances: Collection[str]) -> set[str]:
-        """A conductor puts a new instance in cell0 when the scheduler has refused it."""
-        return {row.instance_uuid for row in self.database.rows_for(_UNSCHEDULABLE, instances)}
+    def found_a_host(self, instance: str) -> bool | None:
+        """Return None until a conductor has put a new instance in a cell, which is cell0 after a refusal."""
+        return next(
+            (row.uuid != _CELL0 for row in self.database.rows_for(_CELLS_OF_INSTANCES, [instance])), None
+        )

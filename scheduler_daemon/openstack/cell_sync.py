@@ -2,11 +2,12 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
-from datetime import timedelta
-from itertools import filterfalse, islice
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import chain, islice
 from typing import NamedTuple
 
+from scheduler_daemon.fleet.table import CELL_DISABLED_TRAIT, DISABLED_TRAIT
 from scheduler_daemon.model.node import Node
 from scheduler_daemon.model.text import printable
 from scheduler_daemon.openstack.api_tables import Cell
@@ -14,14 +15,15 @@ from scheduler_daemon.openstack.cell_tables import CellTables, Changes, ComputeN
 from scheduler_daemon.openstack.node_reader import NodeReader
 from scheduler_daemon.openstack.pacer import POLLING_SHARE, Pacer
 from scheduler_daemon.openstack.poller import Poller
-from scheduler_daemon.openstack.providers import Listing
-from scheduler_daemon.store.sync import Lease, entry_of
+from scheduler_daemon.openstack.providers import Listing, generations_of
+from scheduler_daemon.store.sync import Lease, StoredNode, entry_of, followed_until
 
 LOG = logging.getLogger(__name__)
 
 # The nodes that are read between two looks at the services.
 _BATCH, _BULK_BATCH = 20, 200
-_SCHEDULING_SECONDS = 5.0  # after a claim, for which the first pass gives way to requests
+_LONGEST_GAP = timedelta(minutes=10)  # after which a new leader cannot carry on from the last
+_SCHEDULING_SECONDS = 60.0  # after any scheduler's claim, for which the first pass gives way to requests
 _CHANGES_SECONDS = 0.5
 _MEMBERS_SECONDS = 5.0
 _CLOCK_SLACK = timedelta(seconds=10)  # other machines stamp the rows, and commit them later
@@ -39,7 +41,12 @@ class CellInputs(NamedTuple):
 
 class CellSync(Poller):
     def __init__(
-        self, lease: Lease, tables: CellTables, reader: NodeReader, inputs: CellInputs, stored: Iterable[str]
+        self,
+        lease: Lease,
+        tables: CellTables,
+        reader: NodeReader,
+        inputs: CellInputs,
+        stored: Mapping[str, StoredNode],
     ) -> None:
         super().__init__(f"the cell {inputs.cell.uuid}")
         self._lease, self._tables, self._reader = lease, tables, reader
@@ -51,12 +58,19 @@ class CellSync(Poller):
         self._seen: CellInputs | None = None
         self._fingerprint: object = None
         self._changes, self._changes_since = Changes(), utc_now()
+        # A new leader carries on from the last, or requests would wait for it to read the whole cell.
+        self._inherited: dict[str, StoredNode] = {}
+        until = datetime.fromtimestamp(followed_until(lease.store, inputs.cell.uuid), UTC).replace(
+            tzinfo=None
+        )
+        if not inputs.is_small and timedelta() <= self._changes_since - until < _LONGEST_GAP:
+            self._inherited, self._changes_since = dict(stored), until
         self._members_due = self._changes_due = self._beat_due = 0.0
         self._swept_at, self._sweep_credit = time.monotonic(), 0.0
         # Dictionaries, as sets that keep their order.
         self._urgent: dict[str, None] = {}
         self._backlog: dict[str, None] = {}
-        self._uncached: dict[str, None] = {}
+        self._sweeping: dict[str, None] = {}  # nothing says that these have changed
         self._sweep: deque[str] = deque()
         self._to_write: set[str] = set()
         self._owed: set[str] = set()  # to the pass in hand
@@ -89,16 +103,15 @@ class CellSync(Poller):
         self._write(inputs.cell)
         if not self._owed:
             self.done = inputs.wanted
-        return bool(
-            self._urgent or (self._backlog and (not self._is_paced or self._reader.providers.pacer.is_due))
-        )
+        may_go_on = not self._is_paced or self._reader.providers.pacer.is_due
+        return bool(self._urgent or ((self._backlog or self._sweeping) and may_go_on))
 
     @property
     def _is_paced(self) -> bool:
         """Return whether the backlog must leave Placement to the scheduler, since no request waits for it."""
         if self._reader.providers.is_bulk:
             return False
-        if not self.done:
+        if not (self.done or self._inherited):
             return time.monotonic() - self._claimed_at < _SCHEDULING_SECONDS
         return not self._owed
 
@@ -114,6 +127,7 @@ class CellSync(Poller):
         if not seen or seen.listing is not inputs.listing:
             before, self._roots = self._roots, inputs.listing.roots_by_name()
             is_stale |= before != self._roots
+            self._claimed_at = now if seen else self._claimed_at
         if is_new_pass or is_stale or (now >= self._members_due and self._member_polls.is_due):
             self._fingerprint = None  # until this has succeeded
             with self._member_polls.working():
@@ -126,7 +140,7 @@ class CellSync(Poller):
             self._changes_due = now + _CHANGES_SECONDS
         if seen and seen.cell.disabled != inputs.cell.disabled:
             self._to_write.update(self.members)
-        if seen and seen.listing is not inputs.listing:
+        if not seen or seen.listing is not inputs.listing:
             self._compare_generations(inputs.listing)
         if is_new_pass:
             recent = [name for name, at in self._changed_at.items() if now - at < _RECENT_SECONDS]
@@ -159,17 +173,38 @@ class CellSync(Poller):
             if name not in members or members[name].uuid != old.uuid:
                 self._forget(name)
         for name, member in members.items():
-            if name not in self._reader.held:
-                self._backlog[name] = None
-            elif member != self.members[name]:
-                self._to_write.add(name)
+            if name in self._reader.held:
+                if member != self.members[name]:
+                    self._to_write.add(name)
+            elif self._is_as_stored(name, member, cell):
+                self._sweeping[name] = None
+            else:
+                (self._urgent if name in self._inherited else self._backlog)[name] = None
         if members != self.members:
             self.members = members
 
+    def _is_as_stored(self, name: str, member: ComputeNode, cell: Cell) -> bool:
+        """Return whether the last leader's report of a node still stands, as far as its service shows."""
+        stored = self._inherited.get(name)
+        is_disabled = member.disabled or cell.disabled
+        return bool(
+            stored
+            and (stored.uuid, stored.host) == (member.uuid, member.host)
+            and (DISABLED_TRAIT in stored.traits, CELL_DISABLED_TRAIT in stored.traits)
+            == (is_disabled, cell.disabled and not member.disabled)
+            and member.up
+        )
+
     def _forget(self, name: str) -> None:
-        for each in (self._urgent, self._backlog, self._uncached):
+        for each in (self._urgent, self._backlog, self._sweeping):
             each.pop(name, None)
-        for records in (self._reader.held, self._begun, self._changed_at, self._follow_up_at):
+        for records in (
+            self._reader.held,
+            self._inherited,
+            self._begun,
+            self._changed_at,
+            self._follow_up_at,
+        ):
             records.pop(name, None)
         for names in (self._owed, self._to_write, self._unreadable):
             names.discard(name)
@@ -191,6 +226,11 @@ class CellSync(Poller):
         for name, held in self._reader.held.items():
             if not held.is_as_listed(listing):
                 self._backlog[name], self._changed_at[name] = None, time.monotonic()
+        for name in self._inherited.keys() & self.members.keys():
+            if self._inherited[name].generations != generations_of(
+                listing.trees.get(self.members[name].uuid, {})
+            ):
+                self._backlog[name] = None
 
     def _plan_rereads(self, now: float) -> None:
         """Placement gives no sign of a deleted allocation, so look again, within a budget."""
@@ -199,37 +239,36 @@ class CellSync(Poller):
         self._backlog |= dict.fromkeys(name for _, name in due[:_FOLLOW_UPS])
         share = (now - self._swept_at) / self._settings.nova_sync.sweep_interval
         self._swept_at, self._sweep_credit = now, min(self._sweep_credit + share * len(self.members), _BATCH)
-        is_behind = len(self._backlog) >= _BATCH  # then the sweep takes longer, and real changes do not
+        is_behind = len(self._sweeping) >= _BATCH
         while self._sweep_credit >= 1 and self.members and not is_behind:
             self._sweep = self._sweep or deque(self.members)
             self._sweep_credit -= 1
             if (name := self._sweep.popleft()) in self.members:
-                self._backlog[name] = self._uncached[name] = None
+                self._sweeping[name] = None
 
     def _read(self, inputs: CellInputs) -> None:
+        providers = self._reader.providers
         if self._is_paced:
             self._read_nodes(list(islice(self._urgent, _BATCH)), inputs)
-            if self._backlog and (pacer := self._reader.providers.pacer).is_due:
-                # What has changed comes before what is only swept.
-                name = next(
-                    filterfalse(self._uncached.__contains__, self._backlog), next(iter(self._backlog))
-                )
-                with pacer.working():
-                    self._read_nodes([name], inputs)
+            if providers.pacer.is_due and (names := list(islice(self._backlog or self._sweeping, 1))):
+                with providers.pacer.working():
+                    self._read_nodes(names, inputs)
             return
         # The backlog keeps a share, or a stream of requests would starve a pass.
-        size = _BULK_BATCH if self._reader.providers.is_bulk else _BATCH
+        size = _BULK_BATCH if providers.is_bulk else _BATCH
         urgent = islice(self._urgent, size - min(len(self._backlog), size // 2))
-        self._read_nodes(list(islice(dict.fromkeys([*urgent, *islice(self._backlog, size)]), size)), inputs)
+        swept = islice(self._sweeping, size * (providers.is_bulk and not self._owed))
+        names = list(islice(dict.fromkeys(chain(urgent, islice(self._backlog, size), swept)), size))
+        self._read_nodes(names, inputs)
 
     def _read_nodes(self, names: list[str], inputs: CellInputs) -> None:
         if not names:
             return
         begun = self._lease.now()
-        self._reader.read({name: self.members[name] for name in names}, inputs.listing, self._uncached)
+        self._reader.read({name: self.members[name] for name in names}, inputs.listing, self._sweeping)
         now = time.monotonic()
         for name in names:
-            for each in (self._urgent, self._backlog, self._uncached):
+            for each in (self._urgent, self._backlog, self._sweeping, self._inherited):
                 each.pop(name, None)
             self._begun[name] = begun
             if self._reader.held[name].is_settled:
@@ -244,10 +283,11 @@ class CellSync(Poller):
         members = {name: self.members[name] for name in self._to_write if name in self._reader.held}
         entries = []
         for name, report in self._reader.reports(members, cell):
+            generations = generations_of(self._reader.held[name].tree)
             try:
                 if not isinstance(report, Node):
                     raise ValueError(f"{type(report).__name__}: {report}")
-                entries.append(entry_of(report, self._begun[name], members[name].up))
+                entries.append(entry_of(report, self._begun[name], members[name].up, generations))
                 self._unreadable.discard(name)
             except ValueError as error:
                 if name not in self._unreadable:
@@ -261,5 +301,10 @@ class CellSync(Poller):
     def _beat(self) -> None:
         if (now := time.monotonic()) >= self._beat_due:
             well = [name for name, each in self.members.items() if each.up and name not in self._unreadable]
-            self._to_write.update(self._lease.beat(well))
+            self._to_write.update(refused := self._lease.beat(well))
+            self._backlog |= dict.fromkeys(self._inherited.keys() & refused)
+            if self.done and not (self._urgent or self._to_write):
+                self._lease.note_followed(
+                    self.inputs.cell.uuid, self._changes_since.replace(tzinfo=UTC).timestamp()
+                )
             self._beat_due = now + min(self._settings.general.service_down_time / 6, _MEMBERS_SECONDS)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from scheduler_daemon.model.errors import SchedulerUnavailable
 from scheduler_daemon.model.topology import Inventory, Provider
 from scheduler_daemon.openstack.placement import PlacementClient
+from scheduler_daemon.store.claims import digest_of
 
 SHARES = "MISC_SHARES_VIA_AGGREGATE"
 
@@ -132,6 +133,10 @@ class Providers:
 
 def _allocations(body: dict[str, Any]) -> Allocations:
     return {consumer: each["resources"] for consumer, each in body.get("allocations", {}).items()}
+
+
+def generations_of(tree: Mapping[str, Listed] | Mapping[str, Reading]) -> str:
+    return digest_of({uuid: each.generation for uuid, each in tree.items()})
 
 
 def parent_name(uuid: str, tree: dict[str, Listed]) -> str:

@@ -13,6 +13,7 @@ from scheduler_daemon.openstack.placement import PlacementClient
 from scheduler_daemon.openstack.service_client import ServiceClient
 from scheduler_daemon.store.client import Store
 
+_READ_SECONDS = 30.0
 _NOT_NETWORKS = (None, "", "auto", "none")  # Nova's API passes these words on in place of an id
 
 
@@ -76,13 +77,17 @@ class RoutedNetworks:
 
     def _aggregates(self, segment: str) -> list[str]:
         """Neutron makes a provider of each segment, and puts it in an aggregate with the segment's hosts."""
-        answer = self._placement.ask("GET", f"/resource_providers/{quote(segment, safe='')}/aggregates")
+        answer = self._placement.ask(
+            "GET", f"/resource_providers/{quote(segment, safe='')}/aggregates", seconds=_READ_SECONDS
+        )
         if answer.status != 200 or not answer.body["aggregates"]:
             raise _no_host(f"Placement has no aggregate for the network segment {segment}.")
         return sorted(answer.body["aggregates"])
 
     def _nodes_in(self, aggregate: str) -> list[str]:
-        answer = self._placement.ask("GET", f"/resource_providers?member_of={aggregate}")
+        answer = self._placement.ask(
+            "GET", f"/resource_providers?member_of={aggregate}", seconds=_READ_SECONDS
+        )
         if answer.status != 200:
             raise _no_host(f"Placement does not list the aggregate {aggregate} (status {answer.status}).")
         return [each["root_provider_uuid"] for each in answer.body["resource_providers"]]

@@ -93,7 +93,7 @@ class ServiceClient:
                 global_request_id=request_id,
                 raise_exc=False,
                 log=False,
-                timeout=self._timeout or seconds or self.default_seconds,
+                timeout=seconds or self._timeout or self.default_seconds,
             )
         except self._unauthorized:
             self._refused_until = time.monotonic() + _REFUSED_SECONDS

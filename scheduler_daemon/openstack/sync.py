@@ -1,8 +1,6 @@
 """The sync mirrors a Nova cloud into the store."""
 
 import logging
-import math
-import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,10 +17,10 @@ from scheduler_daemon.openstack.pacer import POLLING_SHARE
 from scheduler_daemon.openstack.poller import TICK_SECONDS, FailureLog
 from scheduler_daemon.openstack.provider_source import ProviderSource
 from scheduler_daemon.openstack.providers import Listing
-from scheduler_daemon.openstack.reachability import Reachability
+from scheduler_daemon.openstack.rivals import Rivals
 from scheduler_daemon.openstack.watches import Watch
 from scheduler_daemon.store.client import Store
-from scheduler_daemon.store.sync import Lease, NotLeading, best_other_copy, forget_copy, stored_nodes
+from scheduler_daemon.store.sync import Lease, NotLeading, stored_nodes
 
 LOG = logging.getLogger(__name__)
 
@@ -32,7 +30,10 @@ _SMALL_CLOUD = 32  # providers
 
 
 class Sync:
-    def __init__(self, config: Config) -> None:
+    """A shadow's sync leads only while there is no other, since its config is on trial."""
+
+    def __init__(self, config: Config, *, is_shadows: bool = False) -> None:
+        self._is_shadows = is_shadows
         self._store, self._databases = Store(config.settings), Databases(config)
         self._api, self._providers = ApiTables(self._databases.api()), ProviderSource(config, self._databases)
         self._term: _Term | None = None
@@ -44,7 +45,7 @@ class Sync:
 
     def run(self, ping: Callable[[], None]) -> None:
         failures, lease = FailureLog("the store"), Lease(self._store)
-        rivals = _Rivals(self._store, self._databases, self._providers)
+        rivals = Rivals(self._store, self._databases, self._providers, self._is_shadows)
         try:
             while not self._stopped:
                 ping()
@@ -70,7 +71,7 @@ class Sync:
 
     def _give_way(self, lease: Lease) -> None:
         if self._term:
-            LOG.warning("Giving up the lease: another sync reaches more of Nova and Placement than this one")
+            LOG.warning("Giving up the lease: another sync is better placed to lead")
             self._term.end()
             self._term = None
             lease.resign()
@@ -92,29 +93,6 @@ class Sync:
         elif not self._is_standing_by:
             LOG.info("Standing by: another sync has the lease")
             self._is_standing_by = True
-
-
-class _Rivals:
-    """This compares what this copy reaches with what the other copies do."""
-
-    def __init__(self, store: Store, databases: Databases, providers: ProviderSource) -> None:
-        self._store, self._name = store, secrets.token_hex(8)
-        self._patience = store.settings.nova_sync.lease_time / 2
-        self._reachability = Reachability(databases, providers.placement, self._patience)
-        self._due, self._outranked_since = 0.0, math.inf
-
-    def outrank_this_copy(self, *, is_leading: bool) -> bool:
-        """A leader gives way only to a lasting difference, since copies see an outage end moments apart."""
-        if (now := time.monotonic()) >= self._due:
-            score = self._reachability.score()
-            is_outranked = best_other_copy(self._store, self._name, score, self._patience / 2) > score
-            self._outranked_since = min(self._outranked_since, now) if is_outranked else math.inf
-            self._due = now + self._patience / 10
-        return now - self._outranked_since >= self._patience * is_leading
-
-    def leave(self) -> None:
-        self._reachability.stop()
-        forget_copy(self._store, self._name)
 
 
 class _Term:
@@ -218,7 +196,8 @@ class _Term:
             return
         tables = CellTables(database, self._settings.general.service_down_time)
         reader = NodeReader(self._api, tables, self._providers)
-        self._cells[cell.uuid] = CellSync(self._lease, tables, reader, inputs, self._stored_in(cell.uuid))
+        stored = {name: self._stored[name] for name in self._stored_in(cell.uuid)}
+        self._cells[cell.uuid] = CellSync(self._lease, tables, reader, inputs, stored)
         self._cells[cell.uuid].start()
 
     def _stored_in(self, cell: str) -> list[str]:

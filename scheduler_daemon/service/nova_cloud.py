@@ -27,7 +27,7 @@ from scheduler_daemon.openstack import allocations
 from scheduler_daemon.openstack.placement import PlacementClient
 from scheduler_daemon.openstack.routed_networks import RoutedNetworks
 from scheduler_daemon.service.attempts import Attempts, CircuitBreaker, FleetRefreshed, PlacementRefused
-from scheduler_daemon.service.write_slots import WriteSlots
+from scheduler_daemon.service.call_slots import CallSlots
 from scheduler_daemon.store import claims
 from scheduler_daemon.store.client import Store, StoreUnavailable
 from scheduler_daemon.store.refresh_requests import await_refresh, request_refresh
@@ -52,7 +52,7 @@ class NovaCloud:
     def __init__(self, config: Config, store: Store, tally: Tally) -> None:
         self._placement, self._store, self._tally = PlacementClient(config), store, tally
         self._networks = RoutedNetworks(config, self._placement, store)
-        self._slots = WriteSlots(config.oslo.executor_thread_pool_size, config.oslo.rpc_response_timeout / 2)
+        self._slots = CallSlots(config.oslo.executor_thread_pool_size, config.oslo.rpc_response_timeout / 2)
         self.breaker: CircuitBreaker | None = CircuitBreaker()  # Nova does not ask again after a failure
         self._answering_since: dict[str, float] = {}  # by instance with an unconfirmed write
 
@@ -62,8 +62,13 @@ class NovaCloud:
     def prepare(self, policy: Policy, context: Context, call: SelectCall) -> SelectCall:
         if call.claims:
             _owner_of(call, context)  # so that nothing is claimed for a request that lacks one
-        is_routed = policy.settings.scheduler.query_placement_for_routed_network_aggregates
-        return self._networks.resolve(call) if is_routed else call
+        if not (
+            call.spec.requested_networks
+            and policy.settings.scheduler.query_placement_for_routed_network_aggregates
+        ):
+            return call
+        with self._slots.one():
+            return self._networks.resolve(call)
 
     def confirm(self, context: Context, call: SelectCall, decision: Decision, attempts: Attempts) -> None:
         """Write the plan to Placement. Unless that succeeds, nothing stays claimed."""

@@ -15,7 +15,7 @@ class NovaDuties:
 
     def __init__(self, config: Config, *, writes: bool) -> None:
         settings, databases = config.settings, Databases(config)
-        self._sync, self._writers = Sync(config), list[Poller]()
+        self._sync, self._writers = Sync(config, is_shadows=not writes), list[Poller]()
         if writes and settings.nova_service.heartbeat:
             general, database = settings.general, databases.of_the_service_list()
             self._writers.append(

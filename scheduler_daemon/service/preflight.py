@@ -33,7 +33,9 @@ class Review(NamedTuple):
     warnings: list[str]
 
 
-def review_config(files: Sequence[str | Path], dirs: list[str], overrides: Overrides | None = None) -> Review:
+def review_config(
+    files: Sequence[str | Path], dirs: list[str], overrides: Overrides | None = None, role: Role = PLAIN
+) -> Review:
     """Return all that is wrong with a config, found without a server."""
     errors: list[str] = []
     try:
@@ -52,6 +54,7 @@ def review_config(files: Sequence[str | Path], dirs: list[str], overrides: Overr
         lambda: Store(settings),
         lambda: settings.in_nova_cloud and PlacementClient(config),
         lambda: _check_routed_networks(config),
+        lambda: _check_role(config, role),
         lambda: watched_flavors(settings),
         lambda: (broker_address(config), broker_address(config, for_notifications=True)),
         lambda: _check_bind(settings.monitoring.bind),
@@ -64,7 +67,14 @@ def review_config(files: Sequence[str | Path], dirs: list[str], overrides: Overr
         each for each in library_errors(config) if not each.endswith(tuple(map(mask_passwords, errors)))
     ]
     return Review(
-        policy, errors, [*config.warnings(), *(policy.warnings if policy else ()), *logging_warnings(config)]
+        policy,
+        errors,
+        [
+            *config.warnings(),
+            *(policy.warnings if policy else ()),
+            *logging_warnings(config),
+            *role_warnings(config, role),
+        ],
     )
 
 
@@ -93,8 +103,8 @@ def _check_bind(bind: str) -> None:
         ) from None
 
 
-def check_role(config: Config, role: Role) -> list[str]:
-    """Raise unless the config suits the daemon's flags, and return warnings."""
+def _check_role(config: Config, role: Role) -> None:
+    """Raise unless the config suits the daemon's flags."""
     settings = config.settings
     if role.nova and not settings.in_nova_cloud:
         raise InvalidInput("[placement] auth_type is not set; give the nova.conf of a nova-scheduler")
@@ -103,7 +113,10 @@ def check_role(config: Config, role: Role) -> list[str]:
         from scheduler_daemon.service.nova_duties import NovaDuties
 
         NovaDuties(config, writes=not role.shadow)
-    elif settings.scheduler.discover_hosts_in_cells_interval >= 0:
+
+
+def role_warnings(config: Config, role: Role) -> list[str]:
+    if not role.nova and config.settings.scheduler.discover_hosts_in_cells_interval >= 0:
         return [f"{config.name_of('scheduler', 'discover_hosts_in_cells_interval')} needs the flag --nova"]
     return []
 

@@ -70,12 +70,14 @@ class NovaScheduler(OurDaemon):
         if last and (node := last if len(instances) == 1 else self._new_node(instances[0], question)):
             request_refresh(self._store, {f"node:{node}", f"node:{last}"})  # as our own claim would
             return Answer(node, milliseconds=milliseconds)
-        if self._api.found_no_host(instances[:1]):
+        if self._api.found_a_host(instances[0]) is False:
             return Answer(None, _NOVAS_REASON, milliseconds)
         question.asked_at = now
         return None
 
-    def last_answer(self, question: Question) -> Answer:
+    def last_answer(self, question: Question) -> Answer | None:
+        if question.call.spec.is_new_to_nova and self._api.found_a_host(question.call.instances[0]):
+            return None  # it was deleted before its allocation could be seen
         return Answer(None, f"it claimed nothing; {_NOVAS_REASON}")
 
     def _new_node(self, instance: str, question: Question) -> str | None:

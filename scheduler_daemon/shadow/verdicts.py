@@ -59,11 +59,8 @@ def take_back(policy: Policy, view: PlanningView, calls: Iterable[SelectCall]) -
 
 def _is_target(policy: Policy, view: PlanningView, call: SelectCall, row: int, uuid: str) -> bool:
     """The source of a move is ruled out by the request, or holds the instance at another size."""
-    destination = call.spec.requested_destination
-    if policy.settings.mode.api_prepares_requests and not (
-        call.spec.ignore_hosts or (destination and destination.cell)
-    ):
-        return True  # Nova names the cell of any instance that exists
+    if policy.settings.mode.api_prepares_requests and call.spec.is_new_to_nova:
+        return True
     held = next((each.resources for each in view.reported_instances(row) if each.uuid == uuid), None)
     return view.records[row].host not in call.spec.ignore_hosts and held in sizes_of(policy, call)
 

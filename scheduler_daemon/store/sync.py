@@ -32,27 +32,39 @@ class Entry(NamedTuple):
     report: dict[str, object]
     up: bool
     weight: int
+    generations: str
 
 
 class StoredNode(msgspec.Struct):
     host: str
     uuid: str
     cell: str = ""
+    traits: list[str] = []
+    generations: str = ""  # of its providers, when it was read
 
 
-def entry_of(node: Node, begun: int, up: bool) -> Entry:
+def entry_of(node: Node, begun: int, up: bool, generations: str) -> Entry:
     """`begun` is the store's time from before the allocations were read.
 
     Raises ValueError for a report that workers could not read.
     """
     report = pack_report(node)
     unpack_report(str(report["facts"]).encode(), str(report["instances"]).encode())
-    return Entry(report | {"begun": begun}, up, 3 + len(node.instances))
+    return Entry(report | {"begun": begun}, up, 3 + len(node.instances), generations)
 
 
 def stored_nodes(store: Store) -> dict[str, StoredNode]:
     decode = msgspec.json.Decoder(StoredNode).decode
-    return {name: decode(facts) for name, facts in store.scan("nodes").items()}
+    nodes = {name: decode(facts) for name, facts in store.scan("nodes").items()}
+    for name, generations in store.scan("sync_generations").items():
+        if name in nodes:
+            nodes[name].generations = generations.decode()
+    return nodes
+
+
+def followed_until(store: Store, cell: str) -> float:
+    """Return the time up to which a sync has mirrored every change in a cell's tables; 0 if none has."""
+    return float(store.get("sync_cells", cell) or 0)
 
 
 def has_leader(store: Store) -> bool:
@@ -101,7 +113,7 @@ class Lease:
     def write_nodes(self, entries: Iterable[Entry]) -> None:
         batch, weight = [], 0
         for entry in entries:
-            batch.append({"report": entry.report, "up": entry.up})
+            batch.append({"report": entry.report, "up": entry.up, "generations": entry.generations})
             if (weight := weight + entry.weight) >= _BATCH_WEIGHT:
                 self._run(entries=batch)
                 batch, weight = [], 0
@@ -116,6 +128,9 @@ class Lease:
         """Send heartbeats, and return the nodes that the store has as down or lacks. Those need a report."""
         pages = (names[start : start + _BATCH_WEIGHT] for start in range(0, len(names), _BATCH_WEIGHT))
         return [name for page in pages for name in self._run(beats=page).down]
+
+    def note_followed(self, cell: str, until: float) -> None:
+        self._run(cell=cell, followed=str(until))
 
     def finish_pass(self, begun: int, *, resume: bool) -> None:
         self._run(done=str(begun), resume=resume)

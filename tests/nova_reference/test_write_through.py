@@ -190,7 +190,7 @@ def test_writes_overlap_and_wait_for_a_silent_placement_while_the_rest_of_a_burs
     with ThreadPoolExecutor(8) as pool:
         try:
             calls = [pool.submit(cloud.place, number) for number in range(8)]
-            cloud.daemon.wait_for_log("it has answered no write for 1 seconds", times=5)
+            cloud.daemon.wait_for_log("has been answered for 1 seconds", times=5)
         finally:
             os.kill(server.pid, signal.SIGCONT)
     assert sorted(type(each.exception()).__name__ for each in calls) == ["NoValidHost"] * 5 + ["NoneType"] * 3

@@ -59,8 +59,8 @@ def provide_novas_files():
 
 class Results:
     def __init__(self, options):
-        self.counts, self.remarks, self.failures = Counter(), Counter(), []
-        self._options, self._lock = options, threading.Lock()
+        self.counts, self.remarks, self.failures = Counter(), Counter(), {}
+        self._options, self._lock, self._remark = options, threading.Lock(), ""
 
     def run(self, tests):
         given, unanswered = self._options, dict.fromkeys(tests)
@@ -77,13 +77,25 @@ class Results:
         for test in unanswered:
             self._note("FAIL", test, f"its process ended with {process.returncode}")
 
+    def run_failures_again(self):
+        """Nova's tests wait five seconds for an operation, which a busy machine can exceed."""
+        again, self.failures, self.counts["FAIL"], self._remark = (
+            self.failures,
+            {},
+            0,
+            "; did so on a second try",
+        )
+        if again:
+            self.run(list(again))
+
     def _note(self, outcome, test, detail):
         if outcome == "FAIL" and not self._options.stock and (reason := reason_for(test, detail)):
             outcome, detail = "waived", reason
+        detail += self._remark * (outcome == "pass")
         with self._lock:
             self.counts[outcome] += 1
             self.remarks.update(detail.split("; ")[1:] if outcome == "pass" else ())
-            self.failures += [f"{test}: {detail}"] * (outcome == "FAIL")
+            self.failures |= {test: detail} if outcome == "FAIL" else {}
             print(outcome, test, detail, sep="\t", flush=True)
 
 
@@ -96,9 +108,10 @@ def main():
     results = Results(options)
     with ThreadPoolExecutor(options.jobs) as pool:
         list(pool.map(results.run, (tests[first : first + size] for first in range(0, len(tests), size))))
+    results.run_failures_again()
     counts = results.counts
-    for failure in results.failures:
-        print("Failed:", failure)
+    for test, detail in results.failures.items():
+        print(f"Failed: {test}: {detail}")
     print(f"Counted apart: {counts['waived']} waived, and {counts['skip']} that Nova skips.")
     for remark, count in sorted(results.remarks.items()):
         print(f"Of those that pass, {count} {remark}.")

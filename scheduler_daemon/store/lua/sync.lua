@@ -26,12 +26,16 @@ end
 for _, node in ipairs(call.remove or {}) do
   -- It may have moved to another cell, which has reported it since.
   local facts = get_json('nodes', node)
-  if facts and facts.cell == call.cell then remove_node(node) end
+  if facts and facts.cell == call.cell then
+    remove_node(node)
+    redis.call('HDEL', key('sync_generations'), node)
+  end
 end
 for _, entry in ipairs(call.entries or {}) do
   local old_name = other_owner_of_uuid(entry.report)
   if old_name then remove_node(old_name) end
   write_node(entry.report, with_guesses(entry.report), true, entry.up)
+  redis.call('HSET', key('sync_generations'), entry.report.node, entry.generations)
 end
 if call.remove or call.entries then
   set_meta('sync_writes', meta_number('sync_writes') + 1)
@@ -45,6 +49,9 @@ for _, node in ipairs(call.beats or {}) do
   end
 end
 
+if call.followed then
+  redis.call('HSET', key('sync_cells'), call.cell, call.followed)
+end
 if call.done then
   set_meta('sync_done', call.done)
 end

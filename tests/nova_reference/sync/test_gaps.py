@@ -5,9 +5,11 @@ from uuid import uuid4
 import pytest
 from nova import objects
 
+from scheduler_daemon.openstack.pacer import Pacer
+from scheduler_daemon.store.sync import followed_until
 from tests.harness.processes import free_port, wait_for
 from tests.harness.relay import Relay
-from tests.nova_reference.sync.recorded_cloud import SMALL, packed
+from tests.nova_reference.sync.recorded_cloud import SMALL, cell_uuid, packed, provider_uuid
 
 TPM = "COMPUTE_SECURITY_TPM_"
 
@@ -77,3 +79,22 @@ def test_a_sync_that_has_lost_placement_gives_way_only_to_one_that_has_not(cloud
     second.wait_for_log("Ready:")
     assert (mirror.held("a"), "Giving up the lease" in first.log) == ({server: SMALL}, True)
     assert "Standing by" in first.log
+
+
+def test_a_new_leader_first_reads_only_what_changed_since_the_last(cloud, mirror, monkeypatch):
+    for host in ("same", "claimed", "emptied", "disabled"):
+        cloud.add_host(host)
+    deleted = cloud.boot("emptied")
+    mirror.start(DEFAULT={"service_down_time": 6, "report_interval": 1})
+    wait_for(lambda: followed_until(mirror.store, cell_uuid("one")))
+    mirror.stop()
+    booted = cloud.boot("claimed")
+    cloud.free(deleted), cloud.cell.update("instances", {"uuid": deleted}, deleted=1)
+    cloud.cell.update("services", {"host": "disabled"}, disabled=True)
+    monkeypatch.setattr(Pacer, "is_due", False)  # so nothing is read that no request waits for
+    path = f"{provider_uuid('same.node')}/allocations"
+    reads = cloud.placement.process.log.count(path)
+    mirror.start(DEFAULT={"service_down_time": 60})
+    assert (mirror.held("claimed"), mirror.held("emptied")) == ({booted: SMALL}, {})
+    assert mirror.node("disabled").traits == ["COMPUTE_STATUS_DISABLED"]
+    assert cloud.placement.process.log.count(path) == reads

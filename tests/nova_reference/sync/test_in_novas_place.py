@@ -16,7 +16,7 @@ from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.shadow import read_comparisons
 from scheduler_daemon.store.sync import has_leader
 from tests.builders import spec, uid
-from tests.harness.processes import Process, command_path, wait_for
+from tests.harness.processes import Process, command_path, run_command, wait_for
 from tests.nova_reference.sync.recorded_cloud import SMALL, provider_uuid
 
 OWNER = {"project_id": "p", "user_id": "u"}
@@ -96,19 +96,17 @@ def test_each_write_to_nova_can_be_turned_off(start, deployment, cloud):
     assert (cloud.api.path.read_bytes(), cloud.cell.path.read_bytes()) == before
 
 
-def test_it_takes_no_request_before_the_first_pass_but_answers_ping(
-    start, deployment, cloud, config, rabbit_server
-):
+def test_it_takes_no_request_before_the_first_pass_but_answers_ping(start, cloud, config, rabbit_server):
     os.kill(cloud.placement.pid, signal.SIGSTOP)
     try:
-        deployment.configure(placement={"timeout": 1})
         daemon = start()
         daemon.wait_for_log("Waiting for the sync")
-        assert (ping(config)["service"], rabbit_server.queue_state("scheduler")) == ("scheduler", None)
+        assert (ping(config)["service"], rabbit_server.queue_state("scheduler")) == ("scheduler", (0, 0))
     finally:
         os.kill(cloud.placement.pid, signal.SIGCONT)
     daemon.wait_for_log("Ready: 1 workers")
     assert (ping(config)["service"], rabbit_server.queue_state("scheduler")) == ("scheduler", (0, 1))
+    assert rabbit_server.queue_state("scheduler.test-host.starting") is None
 
 
 def test_a_shadow_learns_novas_choice_from_placement_and_writes_nothing(start, cloud, config, client):
@@ -140,3 +138,19 @@ def test_a_shadow_learns_novas_choice_from_placement_and_writes_nothing(start, c
         "allocations"
     ]
     assert uid("third") not in held
+
+
+def test_a_shadows_sync_gives_way_to_one_that_serves(start, deployment):
+    deployment.configure(nova_sync={"lease_time": 2})
+    shadow = start("--shadow")
+    shadow.wait_for_log("Ready: shadow")
+    deployment.start("scheduler-nova-sync").wait_for_log("Ready:")
+    assert "Giving up the lease" in shadow.log
+
+
+def test_schedctl_checks_the_files_that_the_daemon_would_read(start, deployment):
+    (folder := deployment.folder / ".nova/nova.conf.d").mkdir()
+    (folder / "later.conf").write_text("[database]\nconnection =\n")
+    home = {**os.environ, "HOME": str(deployment.folder)}
+    result = run_command("schedctl", "config", "check", "--nova", env=home)
+    assert (result.returncode, "[database] connection is not set" in result.stdout) == (2, True)
