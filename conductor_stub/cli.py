@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from conductor_stub import demo, records
+from conductor_stub.applying import Applier
 from conductor_stub.computes import Computes
 from conductor_stub.conductor import Conductor, Outcome
 from conductor_stub.printing import Printer, plain
@@ -89,6 +90,9 @@ def _parser(shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
         command.add_argument(
             "--timeout", type=_count, metavar="SECONDS", help="default: rpc_response_timeout"
         )
+    apply = add("apply", _apply, "carry out a plan of moves, wave by wave", "plan.json")
+    apply.add_argument("plan", metavar="PLAN", help="what `schedctl plan … -f json` has printed")
+    apply.add_argument("--timeout", type=_count, metavar="SECONDS", help="default: rpc_response_timeout")
     watch = add("watch", _watch, "print copies of new notifications", "--count 2")
     watch.add_argument("--count", type=_count, metavar="N", help="stop after this many")
     source = watch.add_mutually_exclusive_group()
@@ -172,6 +176,19 @@ def _delete(arguments: argparse.Namespace, printer: Printer) -> bool:
             printer.outcome(outcome := conductor.delete(fleet, instance))
             results.append(outcome.state == "deleted")
     return all(results)
+
+
+def _apply(arguments: argparse.Namespace, printer: Printer) -> bool:
+    moves, config = api.read_plan_file(arguments.plan), _config(arguments)
+    config.make_global()
+    with (
+        api.SchedulerClient(config, timeout=arguments.timeout) as client,
+        api.Reporter(config, stand_in=True) as reporter,
+    ):
+        for outcome in Applier(config, client, Computes(config, reporter)).apply(moves):
+            printer.outcome(outcome)
+    printer.note(f"The plan is carried out: {len(moves)} move{'s' * (len(moves) != 1)}.")
+    return True
 
 
 def _watch(arguments: argparse.Namespace, printer: Printer) -> bool:

@@ -41,12 +41,13 @@ class Computes:
         ):
             self.failing_builds -= 1
             raise BuildFailed
-        return self._put(selection.node, instance.uuid, instance)
+        return self.put(selection.node, instance.uuid, instance)
 
     def destroy(self, node: str, uuid: str, *, has_real_agent: bool) -> bool:
-        return self._put_file(node, uuid, None) if has_real_agent else self._put(node, uuid, None)
+        return self._put_file(node, uuid, None) if has_real_agent else self.put(node, uuid, None)
 
-    def _put(self, node: str, uuid: str, instance: Instance | None) -> bool:
+    def put(self, node: str, uuid: str, instance: Instance | None) -> bool:
+        """Have a node report the instance, or with None stop. Return False if its own agent must."""
         for _ in range(_TRIES):
             try:
                 report = self._reporter.register(node)

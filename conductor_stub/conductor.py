@@ -54,7 +54,7 @@ class Conductor:
             raise InvalidInput(f"No node runs the instance {uuid}")
         source, instance = min(holders, key=lambda holder: holder[0].down)
         spec = replace(
-            new_spec or self._records.find(uuid) or _spec_like(instance),
+            new_spec or self._records.find(uuid) or _remembered(fleet, instance) or _spec_like(instance),
             instance_uuid=uuid,
             num_instances=1,
             force_hosts=[],
@@ -118,6 +118,16 @@ class Conductor:
 
 def _holders(fleet: FleetSnapshot, uuid: str) -> list[tuple[NodeEntry, Instance]]:
     return [(entry, each) for entry in fleet.nodes for each in entry.report.instances if each.uuid == uuid]
+
+
+def _remembered(fleet: FleetSnapshot, instance: Instance) -> RequestSpec | None:
+    """The store keeps a request without its group's UUID, which the instance has."""
+    record = fleet.boot_records.get(instance.uuid)
+    if not (record and (spec := record.request)) or (instance.group and not spec.instance_group):
+        return None
+    return replace(
+        spec, instance_group=spec.instance_group and replace(spec.instance_group, uuid=instance.group)
+    )
 
 
 def _spec_like(instance: Instance) -> RequestSpec:

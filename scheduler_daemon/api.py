@@ -3,6 +3,7 @@
 import logging
 from contextlib import closing
 
+from scheduler_daemon.analysis.moves.move_specs import MoveSpecs
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.engine.drivers import Driver, HostManager
@@ -12,10 +13,12 @@ from scheduler_daemon.fleet.column_cache import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.host import HostState
 from scheduler_daemon.formats.fleet_file import checked_fleet, read_fleet_file
+from scheduler_daemon.formats.plan_file import read_plan_file
 from scheduler_daemon.formats.request_file import read_request_file
 from scheduler_daemon.formats.wire_selections import parse_reply as parse_selections
 from scheduler_daemon.messaging.client import SchedulerClient
 from scheduler_daemon.messaging.listener import Notification, NotificationListener
+from scheduler_daemon.model.boot_record import BootRecord
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import (
     InvalidInput,
@@ -29,6 +32,7 @@ from scheduler_daemon.model.errors import (
     SchedulerUnavailable,
     UnsupportedRequest,
 )
+from scheduler_daemon.model.move_plan import PlannedMove
 from scheduler_daemon.model.node import Aggregate, Instance, Node
 from scheduler_daemon.model.request import (
     Cell,
@@ -58,6 +62,7 @@ __all__ = [
     "Aggregate",
     "BaseHostFilter",
     "BaseHostWeigher",
+    "BootRecord",
     "Cell",
     "CellUse",
     "Column",
@@ -79,6 +84,7 @@ __all__ = [
     "InvalidRequest",
     "Inventory",
     "Mask",
+    "MoveSpecs",
     "NetworkMetadata",
     "NoValidHost",
     "Node",
@@ -89,6 +95,7 @@ __all__ = [
     "NumaCell",
     "NumaLimits",
     "PciPool",
+    "PlannedMove",
     "PluginError",
     "Provider",
     "ReplyTo",
@@ -111,6 +118,7 @@ __all__ = [
     "load_fleet",
     "parse_selections",
     "read_fleet_file",
+    "read_plan_file",
     "read_request_file",
 ]
 

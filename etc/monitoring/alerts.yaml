@@ -100,6 +100,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 90% of {{ $labels.resource_class }} is in use in the shared provider {{ $labels.provider }}.
+      - alert: SchedulerFailoverNotSurvived
+        expr: max(scheduler_failover_hosts_not_survived) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The failure of any of {{ $value }} hosts would leave instances with nowhere to restart.
+          description: Run `schedctl plan failover`. This needs [capacity] failover_interval.
       - alert: SchedulerOmitsSeries
         expr: max by (metric) (scheduler_omitted_series) > 0
         for: 30m

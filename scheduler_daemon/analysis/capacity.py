@@ -59,13 +59,18 @@ class Room:
 
 def room_for(policy: Policy, view: PlanningView, spec: RequestSpec, progress: Progress | None = None) -> Room:
     """Fill the view as if the request came again and again, for new instances."""
-    if spec.is_rebuild:
-        raise InvalidRequest("Invalid request: a rebuild takes no room")
     return _Counter(policy, view, spec).count(progress)
+
+
+def count_fitting(policy: Policy, view: PlanningView, spec: RequestSpec) -> Column:
+    """Return just the counts of `room_for`."""
+    return _Counter(policy, view, spec).fill(None)[0]
 
 
 class _Counter:
     def __init__(self, policy: Policy, view: PlanningView, spec: RequestSpec) -> None:
+        if spec.is_rebuild:
+            raise InvalidRequest("Invalid request: a rebuild takes no room")
         self._policy, self._view, self._spec, self._demand = policy, view, spec, policy.demands.of(spec)
         context = Context(project_id=spec.project_id, user_id=spec.user_id)
         self._request = Request(spec, self._demand, context, view, policy.settings)
@@ -74,14 +79,18 @@ class _Counter:
         is_hard = group and not group.policy.startswith("soft-") and policy.holds_group_policy(spec)
         self._hard_group = group if is_hard else None
 
-    def count(self, progress: Progress | None) -> Room:
-        free, needed = self._free(self._request), Guarantee.PER_HOST | Guarantee.MONOTONIC
+    def fill(self, progress: Progress | None) -> tuple[Column, PlanningView]:
+        """Return how many fit on each node, and a view in which they are there."""
+        needed = Guarantee.PER_HOST | Guarantee.MONOTONIC
         filtering = (rule for rule in self._policy.rules if rule not in self._policy.weighers)
-        if not self._hard_group and all(needed in rule.guarantees(self._request) for rule in filtering):
-            counts = self._all_at_once()
-            full = self._view.assume_many(self._demand.resources, counts)
-        else:
-            counts, full = self._one_by_one(progress), self._view
+        if self._hard_group or not all(needed in rule.guarantees(self._request) for rule in filtering):
+            return self._one_by_one(progress), self._view
+        counts = self._all_at_once()
+        return counts, self._view.assume_many(self._demand.resources, counts)
+
+    def count(self, progress: Progress | None) -> Room:
+        free = self._free(self._request)
+        counts, full = self.fill(progress)
         request = with_view(self._request, full)
         steps = self._pass(request)[0].steps
         eligible = self._eligible(steps, counts)

@@ -9,13 +9,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler_daemon.analysis.capacity import Progress
+from scheduler_daemon.analysis.moves.make_room import room_for_one
+from scheduler_daemon.analysis.moves.planner import Planner
 from scheduler_daemon.engine.decision import DecisionInputs, decide
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.fleet import Fleet, in_service
-from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.fleet.summary import Summarizer
 from scheduler_daemon.fleet.usage import COMMON_CLASSES
+from scheduler_daemon.model.boot_record import BootRecord
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.ledger import InstanceLocations
 from scheduler_daemon.model.request import Flavor, RequestSpec, SelectCall
@@ -40,6 +42,8 @@ class Outcome:
     rejected: Counter[Size] = field(default_factory=Counter)
     peak_use: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COMMON_CLASSES, 0.0))
     first_refusal: str | None = None
+    moves: int = 0
+    moved_mb: int = 0
     timeline: list[Moment] = field(default_factory=list)
 
     @property
@@ -57,9 +61,13 @@ def simulate(
     trace: Sequence[Lifetime],
     seed: int,
     progress: Progress,
+    most_moves: int = 0,
 ) -> Outcome:
-    """A rejected request does not come back. Builds take no time, and the fleet's own instances never end."""
-    return _Replay(policy, fleet, trace, seed).run(progress)
+    """A rejected request does not come back. Builds take no time, and the fleet's own instances never end.
+
+    Up to `most_moves` instances move, in no time, for a request that would otherwise be rejected.
+    """
+    return _Replay(policy, fleet, trace, seed, most_moves).run(progress)
 
 
 def without_instances(fleet: FleetSnapshot) -> FleetSnapshot:
@@ -72,7 +80,7 @@ def without_instances(fleet: FleetSnapshot) -> FleetSnapshot:
         )
         for each in fleet.nodes
     ]
-    return replace(fleet, nodes=nodes)
+    return replace(fleet, nodes=nodes, boot_records={})
 
 
 @cache
@@ -84,9 +92,12 @@ def _spec(size: Size) -> RequestSpec:
 
 
 class _Replay:
-    def __init__(self, policy: Policy, fleet: FleetSnapshot, trace: Sequence[Lifetime], seed: int) -> None:
+    def __init__(
+        self, policy: Policy, fleet: FleetSnapshot, trace: Sequence[Lifetime], seed: int, most_moves: int
+    ) -> None:
         self._policy, self._trace = policy, sorted(trace, key=lambda each: each.start)
-        self._view = OfflineFleet(fleet).view()
+        self._planner, self._most_moves = Planner(policy, fleet), most_moves
+        self._view = self._planner.view
         self._inputs = DecisionInputs(Context(), np.random.default_rng(seed))
         self._clock_offset = time.time() - self._trace[0].start
         self._ends: list[tuple[float, str]] = []
@@ -108,7 +119,8 @@ class _Replay:
             batch = self._trace[first : first + stride]
             for number, lifetime in enumerate(batch, first):
                 while self._ends and self._ends[0][0] <= lifetime.start:
-                    self._view.evict(heapq.heappop(self._ends)[1])
+                    self._view.evict(ended := heapq.heappop(self._ends)[1])
+                    del self._planner.records[ended]
                 self._start(f"00000000-0000-4000-8000-{number:012}", lifetime)
             self._outcome.timeline.append(self._moment(batch[-1].start))
             progress(len(batch))
@@ -116,17 +128,30 @@ class _Replay:
 
     def _start(self, uuid: str, lifetime: Lifetime) -> None:
         call = SelectCall(_spec(lifetime.size), [uuid], return_alternates=False)
-        view = PlanningView(self._view, InstanceLocations(now=lifetime.start + self._clock_offset))
-        decision = decide(self._policy, view, call, self._inputs)
+        locations = InstanceLocations(now=lifetime.start + self._clock_offset)
+        decision = decide(self._policy, PlanningView(self._view, locations), call, self._inputs)
+        if decision.failure and self._most_moves and self._make_room(call.spec):
+            decision = decide(self._policy, PlanningView(self._view, locations), call, self._inputs)
         if decision.plan:
             (claim,) = decision.plan.placements
             self._view.assume_running(claim.as_claim())
+            self._planner.records[uuid] = BootRecord(call.spec)
             heapq.heappush(self._ends, (lifetime.end, uuid))
         else:
             self._outcome.rejected[lifetime.size] += 1
             self._outcome.first_refusal = self._outcome.first_refusal or str(decision.failure)
         for name, share in self._use().items():
             self._outcome.peak_use[name] = max(self._outcome.peak_use.get(name, 0.0), share)
+
+    def _make_room(self, spec: RequestSpec) -> bool:
+        if not (draft := room_for_one(self._planner, spec, self._most_moves)):
+            return False
+        self._outcome.moves += draft.moved_instances
+        self._outcome.moved_mb += draft.moved_mb
+        for claim in (each for move in draft.moves for each in move.claims):
+            self._view.evict(claim.instance.uuid)
+            self._view.assume_running(claim)
+        return True
 
     def _use(self) -> dict[str, float]:
         resources = self._summarizer.summarize(Fleet(self._view, self._policy.ratio_keys)).resources

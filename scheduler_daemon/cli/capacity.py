@@ -8,9 +8,11 @@ import numpy as np
 from scheduler_daemon.analysis.capacity import Room, room_for
 from scheduler_daemon.analysis.watched_flavors import watched_flavors
 from scheduler_daemon.cli import inputs, output
+from scheduler_daemon.cli.move_advice import MoveAdvice, print_advice
 from scheduler_daemon.cli.output import amount, counted, print_table, say
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
+from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.model.request import SelectCall
 
@@ -26,7 +28,8 @@ def _capacity(arguments: argparse.Namespace, config: Config) -> int:
     policy = inputs.read_policy(config)
     watched = [] if inputs.names_a_request(arguments) else watched_flavors(config.settings)
     calls = [each.call for each in watched] or inputs.read_calls(arguments)
-    fleet = inputs.read_fleet(arguments, config)
+    fleet = OfflineFleet(snapshot := inputs.read_snapshot_for(arguments, config))
+    adviser = MoveAdvice(arguments, policy, snapshot, fleet, len(calls))
     parts = _parts(fleet.table, config.settings.general.default_availability_zone)
 
     def show(call: SelectCall) -> int:
@@ -39,10 +42,15 @@ def _capacity(arguments: argparse.Namespace, config: Config) -> int:
         }
         for kind, members in parts.items():
             data[f"{kind}s"] = {name: _figures(room, rows) for name, rows in members.items()}
+        wanted = len(call.instances)
+        data["fits_after_moves"] = advice = (
+            adviser.on(call, wanted) if room.fits < wanted and room.eligible.any() else None
+        )
         if arguments.format == "json":
             output.print_json(data)
         else:
             _print(data, arguments.by)
+            print_advice(advice)
         for each in watched:
             if each.call is call and room.fits < each.threshold:
                 output.warn(f"{each.name} is below its threshold of {each.threshold:g}")

@@ -6,6 +6,7 @@ import numpy as np
 
 from scheduler_daemon.analysis.sequence import RequestSequence
 from scheduler_daemon.cli import inputs
+from scheduler_daemon.cli.move_advice import MoveAdvice, print_advice
 from scheduler_daemon.cli.output import print_json, print_table, say
 from scheduler_daemon.cli.parts import place_of
 from scheduler_daemon.cli.subcommands import Subcommands
@@ -45,12 +46,12 @@ def explain(policy: Policy, fleet: OfflineFleet, call: SelectCall) -> Decision:
 
 def _explain(arguments: argparse.Namespace, config: Config) -> int:
     policy, calls = inputs.read_policy(config), inputs.read_calls(arguments)
-    fleet = inputs.read_fleet(arguments, config)
+    fleet = OfflineFleet(snapshot := inputs.read_snapshot_for(arguments, config))
     for name in arguments.host:
         if name not in fleet.table.row_of and not fleet.table.rows_of_host(name):
             raise InvalidInput(f"--host: the fleet has no {name!r}{suggestion(name, fleet.table.row_of)}")
 
-    sequence = RequestSequence(policy)
+    sequence, adviser = RequestSequence(policy), MoveAdvice(arguments, policy, snapshot, fleet, len(calls))
 
     def show(call: SelectCall) -> int:
         decision = explain(policy, fleet, call)
@@ -58,14 +59,17 @@ def _explain(arguments: argparse.Namespace, config: Config) -> int:
         fits = (
             sequence.add(fleet.view(call.spec.group_uuid), call) if len(calls) > 1 else not decision.failure
         )
+        advice = adviser.on(call, len(call.instances)) if decision.failure else None
         if arguments.format == "json":
-            print_json(_as_data(decision, decision.explanation) | {"fits_after_earlier_requests": fits})
+            more = {"fits_after_earlier_requests": fits, "fits_after_moves": advice}
+            print_json(_as_data(decision, decision.explanation) | more)
         else:
             shown = decision.failure_explanation or decision.explanation
             _print_needs(policy.demands.of(call.spec))
             if not (fits or decision.failure):
                 say("It fits alone, as shown here, but not after the requests before it.")
             _print_for_a_person(decision, shown, arguments.host, max(arguments.top, 1))
+            print_advice(advice)
         return decision.failure.exit_status if decision.failure else 0
 
     status = inputs.answer_each(

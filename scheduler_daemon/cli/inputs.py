@@ -8,7 +8,6 @@ from scheduler_daemon.cli.subcommands import pair_argument
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import load_policy
 from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.fleet_file import odd_names, read_fleet_file
 from scheduler_daemon.formats.request_file import parse_short_request, read_request_file
@@ -68,10 +67,6 @@ def read_snapshot_for(arguments: argparse.Namespace, config: Config) -> FleetSna
     for warning in odd_names(snapshot) if arguments.fleet else ():
         warn(warning)
     return snapshot
-
-
-def read_fleet(arguments: argparse.Namespace, config: Config) -> OfflineFleet:
-    return OfflineFleet(read_snapshot_for(arguments, config))
 
 
 def names_a_request(arguments: argparse.Namespace) -> bool:

@@ -30,14 +30,9 @@ class LiveFleet:
             warn(LOST)
 
     def rows_named(self, names: Iterable[str]) -> list[int]:
-        """A host's name stands for all its nodes; otherwise a name is a node's, or a node's UUID."""
         table, rows = self.table, []
         for name in names:
-            node = table.node_of_uuid.get(name.lower(), name)
-            if not (
-                found := table.rows_of_host(name)
-                or [table.row_of[node] for _ in {node} & table.row_of.keys()]
-            ):
+            if not (found := table.rows_named(name)):
                 raise InvalidInput(f"The fleet has no host or node {name!r}{self.suggestion(name)}")
             rows += sorted(found, key=lambda row: table.records[row].node)
         return list(dict.fromkeys(rows))

@@ -13,6 +13,7 @@ from scheduler_daemon.cli import (
     fleet,
     hosts,
     instances,
+    plan,
     shadow,
     simulate,
     status,
@@ -42,7 +43,7 @@ def new_parser() -> argparse.ArgumentParser:
     example = f"{NAME} explain --fleet fleet.yaml --vcpus 4 --ram 8G"
     parser = command.new_parser(NAME, "Inspect and change the scheduler's fleet.", example, shared_options())
     subcommands = Subcommands(parser)
-    questions = (status, why, explain, capacity, simulate, shadow)
+    questions = (status, why, explain, capacity, plan, simulate, shadow)
     for module in (*questions, hosts, aggregates, instances, claims, fleet, audit, config_check):
         module.add_to(subcommands)
     example = f"completion bash > /etc/bash_completion.d/{NAME}"

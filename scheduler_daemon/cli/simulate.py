@@ -9,7 +9,7 @@ from scheduler_daemon.analysis.simulation import CLASSES, Outcome, simulate, wit
 from scheduler_daemon.analysis.synthetic import synthetic_fleet, synthetic_trace
 from scheduler_daemon.cli import chart, inputs, output
 from scheduler_daemon.cli.output import amounts, print_table, say
-from scheduler_daemon.cli.subcommands import Subcommands, count_argument
+from scheduler_daemon.cli.subcommands import Subcommands, amount_argument, count_argument
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.conf.policy_file import overlaid, read_policy_file
 from scheduler_daemon.engine.configured_policy import checked_policy
@@ -56,6 +56,13 @@ def add_to(subcommands: Subcommands) -> None:
         choices=("keep", "drop"),
         help="those that the fleet holds; default: drop them for a trace on the live fleet, else keep them",
     )
+    parser.add_argument(
+        "--max-moves",
+        type=amount_argument,
+        default=0,
+        metavar="K",
+        help="move up to K instances before rejecting a request",
+    )
     parser.add_argument("--seed", type=int, default=1, help="for the workload and any random picks (1)")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the outcome, as .png, .svg or .pdf")
 
@@ -92,7 +99,7 @@ def _simulate(arguments: argparse.Namespace, config: Config) -> int:
     for name, (own_config, policy) in policies.items():
         own_config.make_global()  # where plugins read their options
         with output.progress(name, len(trace)) as advance:
-            outcomes[name] = simulate(policy, fleet, trace, seed, advance)
+            outcomes[name] = simulate(policy, fleet, trace, seed, advance, arguments.max_moves)
         if arguments.format == "json":
             output.print_json(
                 {"policy": name, "synthetic": not arguments.trace, **kept, **_data(outcomes[name])}
@@ -132,6 +139,8 @@ def _data(outcome: Outcome) -> dict[str, Any]:
         "rejected": outcome.rejected.total(),
         "rejected_vcpus": outcome.rejected_vcpus,
         "rejected_memory_mb": sum(size.memory_mb * count for size, count in outcome.rejected.items()),
+        "moves": outcome.moves,
+        "moved_memory_mb": outcome.moved_mb,
         "first_refusal": outcome.first_refusal,
         "peak_use": {name: round(share, 4) for name, share in outcome.peak_use.items()},
         "stranded": {name: round(share, 4) for name, share in outcome.stranded.items()},
@@ -150,6 +159,7 @@ def _print(outcomes: dict[str, Outcome]) -> None:
         [
             ("Rejected requests", *(each.rejected.total() for each in all_of)),
             ("Rejected vCPUs", *(each.rejected_vcpus for each in all_of)),
+            *[("Moves", *(each.moves for each in all_of))] * any(each.moves for each in all_of),
             *(
                 (f"Peak use of {_WORDS.get(name, name)}", *(f"{each.peak_use[name]:.1%}" for each in all_of))
                 for name in all_of[0].peak_use

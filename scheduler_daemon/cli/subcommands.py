@@ -54,6 +54,12 @@ def count_argument(text: str) -> int:
     return int(text)
 
 
+def amount_argument(text: str) -> int:
+    if not (text.isdecimal() and int(text[:12]) <= MAX_AMOUNT):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0, got {text!r}")
+    return int(text)
+
+
 def label_argument(text: str) -> str:
     return _checked(text, Label)
 

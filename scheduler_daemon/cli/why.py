@@ -6,10 +6,13 @@ from scheduler_daemon.cli import output
 from scheduler_daemon.cli.output import say
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
+from scheduler_daemon.model.boot_record import BootRecord
 from scheduler_daemon.model.errors import InvalidInput, SchedulerError
 from scheduler_daemon.model.history import RecordedDecision
+from scheduler_daemon.store.boot_records import read_boot_record
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.history import read_decisions, recorded_instances
+from scheduler_daemon.store.mirror import decode_state
 from scheduler_daemon.store.queries import reporting_nodes, seconds_left
 
 _UUID_LENGTH = 36
@@ -22,7 +25,7 @@ _HEADLINES = {
 
 
 def add_to(subcommands: Subcommands) -> None:
-    summary = "show the recorded decisions for a recent instance, newest first"
+    summary = "show where and when an instance was placed, and its recorded decisions, newest first"
     parser = subcommands.add("why", _why, summary, "why 09ab98ea")
     parser.add_argument("instance", metavar="INSTANCE", help="its UUID, or the start of that")
 
@@ -30,20 +33,34 @@ def add_to(subcommands: Subcommands) -> None:
 def _why(arguments: argparse.Namespace, config: Config) -> int:
     store = Store(config.settings)
     uuid = _whole_uuid(store, arguments.instance.lower())
-    if not (decisions := read_decisions(store, uuid)):
+    decisions, reported = read_decisions(store, uuid), reporting_nodes(store, uuid)
+    lease, placed = seconds_left(store).get(uuid, 0), (read_boot_record(store, uuid) or BootRecord()).placed
+    if not (decisions or reported or lease > 0):
         size = config.settings.store.history_size
         raise SchedulerError(
-            f"No decision is recorded for {uuid}; [store] history_size keeps {size} instances,"
-            " and a malformed request is only logged"
+            f"No decision is recorded for {uuid}, and no node reports it; [store] history_size keeps {size}"
+            " instances, and a malformed request is only logged"
         )
-    reported, lease = reporting_nodes(store, uuid), seconds_left(store).get(uuid, 0)
+    hosts = [decode_state(each).host for each in store.get_many("states", reported).values()]
     if arguments.format == "json":
         output.print_json(
-            {"instance": uuid, "reported_by": reported, "pending": lease > 0, "decisions": decisions}
+            {
+                "instance": uuid,
+                "reported_by": reported,
+                "hosts": hosts,
+                "placed": placed,
+                "pending": lease > 0,
+                "decisions": decisions,
+            }
         )
         return 0
     claimed = f", and its claim ends in {output.duration(lease)}" * (lease > 0)
-    say(f"{uuid} is reported by {', '.join(reported) or 'no node'}{claimed}.")
+    of_hosts = f" of the host {', '.join(hosts)}" * (hosts != reported)
+    say(f"{uuid} is reported by {', '.join(reported) or 'no node'}{of_hosts}{claimed}.")
+    if placed and (reported or lease > 0):
+        say(f"It was placed on {placed.node} at {_when(placed.time)}, under policy {placed.policy}.")
+    elif not decisions:
+        say("It was not placed by this scheduler, or not since this store began to keep that.")
     for decision in decisions:
         say()
         _print(decision)
@@ -59,8 +76,12 @@ def _whole_uuid(store: Store, start: str) -> str:
     return found[0] if found else start
 
 
+def _when(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
+
+
 def _print(decision: RecordedDecision) -> None:
-    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(decision.time))
+    when = _when(decision.time)
     headline = _HEADLINES.get(decision.result, "Refused").format(decision.node)
     say(f"{when}, {output.duration(time.time() - decision.time)} ago: {headline}.")
     asked = [

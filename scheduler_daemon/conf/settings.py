@@ -265,6 +265,9 @@ class Capacity(Struct, frozen=True):
     ] = []
     request_file: Annotated[str, doc("A request file that has one request for each of those flavors.")] = ""
     interval: Annotated[Seconds, doc("Seconds between counts.")] = 10
+    failover_interval: Annotated[
+        Share, doc("Seconds between checks that the failure of any one host is survived; 0 is off.")
+    ] = 0.0
 
 
 class Settings(HostSections, frozen=True):

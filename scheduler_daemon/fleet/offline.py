@@ -48,8 +48,12 @@ class OfflineFleet:
 
     def view(self, group: str | None = None) -> PlanningView:
         """Return a new planning view that knows where every instance is, and this group's members."""
-        members = list(self._members.get(group, ()))
-        return PlanningView(self.table, InstanceLocations(self._reported, members, now=time.time()))
+        return PlanningView(
+            self.table, InstanceLocations(self._reported, self.members_of(group), now=time.time())
+        )
+
+    def members_of(self, group: str | None) -> list[str]:
+        return list(self._members.get(group, ()))
 
 
 def _parts(node: Node, instance: Instance) -> dict[str, int]:

@@ -218,6 +218,11 @@ class FleetTable:
         rows = (self.row_of[node] for node in self._nodes_of_host.get(host.lower(), ()))
         return [row for row in rows if any_case or self.records[row].host == host]
 
+    def rows_named(self, name: str) -> list[int]:
+        """A host's name stands for all its nodes; otherwise a name is a node's, or a node's UUID."""
+        node = self.node_of_uuid.get(name.lower(), name)
+        return self.rows_of_host(name) or ([self.row_of[node]] if node in self.row_of else [])
+
     def host_of(self, member: str) -> str:
         """Return the host that an aggregate's member names. A node's name stands for its host."""
         row = self.row_of.get(member)

@@ -77,7 +77,7 @@ def read_document(path: str | Path) -> Document:
 
 def read_documents(path: str | Path) -> list[Document]:
     text = read_text(path)
-    suffix = Path(path).suffix.lower()
+    suffix = Path(str(path).lower().removesuffix(".gz")).suffix
     if suffix in (".json", ".jsonl") or text.lstrip().startswith(("{", "[")):
         try:
             documents = list(_json_documents(str(path), text))

@@ -1,5 +1,5 @@
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,8 +8,10 @@ import os_resource_classes
 import os_traits
 from msgspec import Meta, Struct
 
+from scheduler_daemon.formats.boot_requests import RequestParser, request_data
 from scheduler_daemon.formats.documents import Document, read_document, yaml_text
 from scheduler_daemon.formats.typed import FieldError, Place, suggestion, untyped
+from scheduler_daemon.model.boot_record import BootRecord, Placed
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.fields import MAX_INSTANCES, MAX_NAME, Label, canonical_json
 from scheduler_daemon.model.layout import Layout, has_place
@@ -33,6 +35,8 @@ class _ListedInstance(Instance, frozen=True, gc=False):
     pending: bool = False
     adds: bool = False
     leaving: bool = False
+    request: object = None
+    placed: Placed | None = None
 
     def plain(self) -> Instance:
         return Instance(*msgspec.structs.astuple(self)[: len(Instance.__struct_fields__)])
@@ -93,7 +97,11 @@ def _fleet_in(document: Document) -> FleetSnapshot:
         if sum(host.count or 1 for host in file.hosts) > MAX_NODES:
             raise FieldError(("hosts",), f"more than {MAX_NODES} nodes")
         if (
-            sum(len(canonical_json(host)) * host.count for host in file.hosts if host.count)
+            sum(
+                len(canonical_json(msgspec.structs.replace(host, instances=[]))) * host.count
+                for host in file.hosts
+                if host.count
+            )
             > MAX_FILE_BYTES // 2
         ):
             raise FieldError(("hosts",), "`count` expands to more than the limit of 512 MiB")
@@ -114,8 +122,13 @@ def _fleet_in(document: Document) -> FleetSnapshot:
         states_all = (
             is_dump and not file.dump and all(None not in (h.disabled, h.forced_down) for h in file.hosts)
         )
-        nodes = []
+        nodes, records, requests = [], {}, RequestParser(document.syntax)
         for index, host in enumerate(file.hosts):
+            for number, each in enumerate(host.instances):
+                if each.request is not None or each.placed:
+                    place = ("hosts", index, "instances", number, "request")
+                    request = None if each.request is None else requests.parse(each.request, each, place)
+                    records[each.uuid] = BootRecord(request, each.placed)
             for entry in _expand(host, ("hosts", index)):
                 _note(seen, ("hosts", index), "node", entry.report.node)
                 _note(seen, ("hosts", index), "node uuid", entry.report.uuid)
@@ -126,7 +139,7 @@ def _fleet_in(document: Document) -> FleetSnapshot:
                 )
         for index, retired in enumerate(file.retired):
             _note(seen, ("retired", index), "node", retired.node)
-    return FleetSnapshot(nodes, file.aggregates, file.groups, file.retired, is_dump)
+    return FleetSnapshot(nodes, file.aggregates, file.groups, file.retired, is_dump, records)
 
 
 def _note(seen: dict[tuple[str, str], Place], place: Place, what: str, value: str) -> None:
@@ -210,10 +223,18 @@ def fleet_file_data(snapshot: FleetSnapshot) -> dict[str, Any]:
         "format": FORMAT,
         "aggregates": list(map(aggregate_data, snapshot.aggregates)),
         **({"groups": msgspec.to_builtins(snapshot.groups)} if snapshot.groups else {}),
-        "hosts": [host_data(entry) for entry in snapshot.nodes],
+        "hosts": [_with_records(host_data(entry), snapshot.boot_records) for entry in snapshot.nodes],
         **({"retired": msgspec.to_builtins(snapshot.retired)} if snapshot.retired else {}),
         "end_of_dump": True,
     }
+
+
+def _with_records(host: dict[str, Any], records: Mapping[str, BootRecord]) -> dict[str, Any]:
+    for instance in host["instances"]:
+        if record := records.get(instance["uuid"]):
+            instance |= {"request": request_data(record.request)} if record.request else {}
+            instance |= {"placed": msgspec.to_builtins(record.placed)} if record.placed else {}
+    return host
 
 
 def aggregate_data(aggregate: Aggregate) -> dict[str, Any]:

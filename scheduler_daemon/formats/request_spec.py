@@ -13,13 +13,13 @@ from scheduler_daemon.model.request import RequestSpec
 
 MAX_EXTRA_SPECS_KB, MAX_PROPERTIES_KB, MAX_SPEC_KB = 128, 256, 4096  # as JSON
 
-_SHORT_NAMES = {
+SHORT_NAMES = {
     "boot_from_volume": "is_bfv",
     "destination": "requested_destination",
     "group": "instance_group",
     "hints": "scheduler_hints",
 }
-_KEYS = (*_SHORT_NAMES, *RequestSpec.__struct_fields__)
+_KEYS = (*SHORT_NAMES, *RequestSpec.__struct_fields__)
 # A plain spec may have unknown keys, but these are restrictions under the wrong name or in the wrong place.
 _MISPLACED = {
     "": re.compile("zone|az|(server_)?group(_id|_uuid)?|extra_specs|properties|traits?|(host|node)(name|s)?"),
@@ -39,7 +39,7 @@ def parse_spec(data: Any, place: Place, source: str, other_keys: Collection[str]
     for key in data.keys() - {*_KEYS, *other_keys} if source != "wire" else ():
         typed.refuse_unknown_key(key, [*_KEYS, *other_keys], place, source)
     fields = {key: value for key, value in data.items() if key in _KEYS and not typed.is_null(value)}
-    written_as = {long: short for short, long in _SHORT_NAMES.items() if short in fields}
+    written_as = {long: short for short, long in SHORT_NAMES.items() if short in fields}
     for long, short in written_as.items():
         if fields.get(long):
             raise FieldError((*place, short), f"cannot stand beside {long}, which means the same")

@@ -164,6 +164,8 @@ class _Parser:
 
     def value(self, data: object, kind: Any, place: Place, *, as_typed: bool = False) -> Any:
         kind, base, limits, optional = _unpack(kind)
+        if base is object:
+            return data  # the caller parses it further
         if base is Any:
             return untyped(data, place)
         if optional and is_null(data):

@@ -86,13 +86,18 @@ class SchedulerClient:
         instance_uuid: str | UUID,
         node_uuid: str | UUID,
         *,
+        leads_group: bool = False,
         context: Context | None = None,
     ) -> bool:
-        """Create, move or renew an instance's claim on one node. False leaves things as they were."""
+        """Create, move or renew an instance's claim on one node. False leaves things as they were.
+
+        With `leads_group`, it may leave its affinity group's host, and the caller moves the rest after it.
+        """
         args = {
             "spec_obj": spec_object(_checked_spec(spec)),
             "instance_uuid": _checked("instance_uuid", instance_uuid, Uuid),
             "node_uuid": _checked("node_uuid", node_uuid, Uuid),
+            **({"leads_group": True} if leads_group else {}),
         }
         return bool(self._send(self._own.call, context, "claim", args))
 

@@ -44,6 +44,7 @@ class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
     numa: list[CellUse] | None = None
     pci_devices: list[DeviceUse] | None = None
     allocations: dict[Name, dict[Symbol, Amount]] | None = None  # by provider, its part of `resources`
+    movable: bool = True  # by a plan of moves
 
     def __post_init__(self) -> None:
         force_setattr(self, "uuid", lowercase_uuid(self.uuid))

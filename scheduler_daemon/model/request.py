@@ -303,6 +303,17 @@ class RequestSpec(Struct, frozen=True, kw_only=True):
         return forced and not self.scheduler_hints.get("_nova_check_type")
 
 
+def leading_its_group(spec: RequestSpec) -> RequestSpec:
+    """Return the request of an affinity group's first member to move, which the others will follow."""
+    group = spec.instance_group
+    is_affinity = group and group.policy == "affinity"
+    return (
+        replace(spec, instance_group=replace(group, policy="soft-affinity"))
+        if group and is_affinity
+        else spec
+    )
+
+
 class SelectCall(Struct, frozen=True):
     """These are the arguments of `select_destinations`. Without `instance_uuids` it claims nothing."""
 

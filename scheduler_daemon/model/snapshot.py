@@ -1,5 +1,6 @@
 from msgspec import Struct
 
+from scheduler_daemon.model.boot_record import BootRecord
 from scheduler_daemon.model.fields import Label, Name
 from scheduler_daemon.model.node import Aggregate, Instance, Node
 from scheduler_daemon.model.request import HardPolicy
@@ -33,3 +34,4 @@ class FleetSnapshot(Struct, frozen=True):
     groups: list[HardPolicy] = []
     retired: list[RetiredNode] = []
     is_dump: bool = False  # it was read from a store, and not written by hand
+    boot_records: dict[str, BootRecord] = {}  # by instance

@@ -19,9 +19,9 @@ _PASSWORD_PARAMETER = re.compile(r"(password=)[^&\s]*", re.IGNORECASE)
 
 
 def read_text(path: str | Path, *, errors: str = "strict", max_rows: int = 0) -> str:
-    """Return a file's text with plain newlines, in any Unicode form. The path `-` is standard input.
+    """Return a file's text with plain newlines, in any Unicode form. It may be gzipped.
 
-    With `max_rows` the file is a table: it may be gzipped, and its lines are limited in number and length.
+    The path `-` is standard input. With `max_rows`, lines are limited in number and length.
     """
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file:
@@ -40,7 +40,7 @@ def read_text(path: str | Path, *, errors: str = "strict", max_rows: int = 0) ->
 
 def _read_bytes(file: Any, max_rows: int) -> bytearray:
     raw, rows, size = bytearray(), 0, os.fstat(file.fileno()).st_size  # a pipe has no size
-    if max_rows and file.peek(2).startswith(b"\x1f\x8b"):
+    if file.peek(2).startswith(b"\x1f\x8b"):
         file = gzip.GzipFile(fileobj=file)
     while max(size, len(raw)) <= MAX_FILE_BYTES:
         if not (chunk := file.read(_CHUNK_BYTES)):

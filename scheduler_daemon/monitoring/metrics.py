@@ -39,6 +39,7 @@ _COUNTERS = {
 _FLEET_GAUGES = {
     "hosts": _Family("Nodes by state.", "state"),
     "capacity_fits": _Family("How many more instances fit, for each flavor that [capacity] names.", "flavor"),
+    "failover_hosts_not_survived": _Family("Hosts whose instances could not all restart elsewhere."),
     "pending_claims": _Family("Claims that no host has confirmed yet."),
 }
 # Each has a gauge of capacity and one of use, with these labels before `resource_class`.

@@ -18,6 +18,7 @@ _metadata = table("aggregate_metadata", "id aggregate_id key value updated_at")
 _groups = table("instance_groups", "id uuid")
 _group_members = table("instance_group_member", "group_id instance_uuid")
 _instance_cells = table("instance_mappings", "instance_uuid cell_id")
+_specs = table("request_specs", "instance_uuid spec")
 _builds = table("build_requests", "instance_uuid")
 
 
@@ -45,6 +46,7 @@ _CELLS_OF_INSTANCES = (
     .join_from(_instance_cells, _cells, _cells.c.id == _instance_cells.c.cell_id)
     .where(_instance_cells.c.instance_uuid.in_(KEYS))
 )
+_SPECS = sa.select(_specs).where(_specs.c.instance_uuid.in_(KEYS))
 _BUILDS = sa.select(_builds).where(_builds.c.instance_uuid.in_(KEYS))
 
 
@@ -107,6 +109,9 @@ class ApiTables:
     def groups(self, instances: Collection[str]) -> dict[str, str]:
         """Nova records a member before it schedules it, so this knows instances that no cell has yet."""
         return {row.instance_uuid: row.uuid for row in self.database.rows_for(_GROUPS, instances)}
+
+    def request_specs(self, instances: Collection[str]) -> dict[str, str]:
+        return {row.instance_uuid: row.spec for row in self.database.rows_for(_SPECS, instances)}
 
     def being_scheduled(self, instances: Collection[str]) -> set[str]:
         return {row.instance_uuid for row in self.database.rows_for(_BUILDS, instances)}

@@ -2,7 +2,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import chain, islice
 from typing import NamedTuple
@@ -47,10 +47,11 @@ class CellSync(Poller):
         reader: NodeReader,
         inputs: CellInputs,
         stored: Mapping[str, StoredNode],
+        read_requests: Callable[[Iterable[str]], None],
     ) -> None:
         super().__init__(f"the cell {inputs.cell.uuid}")
         self._lease, self._tables, self._reader = lease, tables, reader
-        self._settings = lease.store.settings
+        self._settings, self._read_requests = lease.store.settings, read_requests
         self.inputs, self.done = inputs, 0
         self.members: dict[str, ComputeNode] = {}
         self._requests: deque[Sequence[str]] = deque()
@@ -265,7 +266,19 @@ class CellSync(Poller):
         if not names:
             return
         begun = self._lease.now()
+        before = {
+            uuid: each.server
+            for name in names
+            if name in self._reader.held
+            for uuid, each in self._reader.held[name].guests.items()
+        }
         self._reader.read({name: self.members[name] for name in names}, inputs.listing, self._sweeping)
+        guests = (each for name in names for each in self._reader.held[name].guests.items())
+        self._read_requests(
+            uuid
+            for uuid, each in guests
+            if each.server and not each.server.deleted and each.server != before.get(uuid)
+        )
         now = time.monotonic()
         for name in names:
             for each in (self._urgent, self._backlog, self._sweeping, self._inherited):

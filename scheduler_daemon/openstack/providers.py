@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from scheduler_daemon.model.errors import SchedulerUnavailable
 from scheduler_daemon.model.topology import Inventory, Provider
 from scheduler_daemon.openstack.placement import PlacementClient
-from scheduler_daemon.store.claims import digest_of
+from scheduler_daemon.store.digests import digest_of
 
 SHARES = "MISC_SHARES_VIA_AGGREGATE"
 

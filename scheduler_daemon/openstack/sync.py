@@ -17,6 +17,7 @@ from scheduler_daemon.openstack.pacer import POLLING_SHARE
 from scheduler_daemon.openstack.poller import TICK_SECONDS, FailureLog
 from scheduler_daemon.openstack.provider_source import ProviderSource
 from scheduler_daemon.openstack.providers import Listing
+from scheduler_daemon.openstack.request_reader import RequestReader
 from scheduler_daemon.openstack.rivals import Rivals
 from scheduler_daemon.openstack.watches import Watch
 from scheduler_daemon.store.client import Store
@@ -114,6 +115,7 @@ class _Term:
         self._known_cells: set[str] | None = None
         self._version = ""
         self._begun = self._handed = self._done = 0  # passes: the latest, the one that cells have, the last
+        self._requests = RequestReader(lease, api)
         self._catalog.start()
         self._listing.start()
 
@@ -124,6 +126,7 @@ class _Term:
     def end(self) -> None:
         self._catalog.stop()
         self._listing.stop()
+        self._requests.stop()
         for cell in self._cells.values():
             cell.stop()
 
@@ -197,7 +200,9 @@ class _Term:
         tables = CellTables(database, self._settings.general.service_down_time)
         reader = NodeReader(self._api, tables, self._providers)
         stored = {name: self._stored[name] for name in self._stored_in(cell.uuid)}
-        self._cells[cell.uuid] = CellSync(self._lease, tables, reader, inputs, stored)
+        self._cells[cell.uuid] = CellSync(
+            self._lease, tables, reader, inputs, stored, self._requests.read_soon
+        )
         self._cells[cell.uuid].start()
 
     def _stored_in(self, cell: str) -> list[str]:
@@ -214,6 +219,7 @@ class _Term:
     def _finish_pass(self) -> None:
         self._lease.finish_pass(self._begun, resume=not self._done)
         if not self._done:
+            self._requests.start()  # only now, so that it does not slow the first pass
             read = [cell for cell in self._cells.values() if cell.done]
             nodes, cells = sum(len(cell.members) for cell in read), len(self._cells | self._unusable)
             LOG.info("Ready: mirroring %d nodes in %d of %d cells", nodes, len(read), cells)

@@ -54,14 +54,16 @@ class Manager:
         self.log.note_malformed(error)
         RequestEvents(self.notifiers, context, None).error(str(error), {})
 
-    def claim(self, context: Context, spec: RequestSpec, instance_uuid: str, node_uuid: str) -> bool:
+    def claim(
+        self, context: Context, spec: RequestSpec, instance_uuid: str, node_uuid: str, leads_group: bool
+    ) -> bool:
         self.mode.check_direct_claim()
         if spec.is_rebuild:
             raise InvalidRequest("Invalid request: spec_obj is a rebuild, which has nothing to claim")
         call = SelectCall(
             structs.replace(spec, instance_uuid=instance_uuid), [instance_uuid], return_alternates=False
         )
-        entry = self._schedule(context, call, only_node=node_uuid)
+        entry = self._schedule(context, call, only_node=node_uuid, leads_group=leads_group)
         if entry.error and not isinstance(entry.error, NoValidHost | RequestSuperseded):
             raise entry.error
         if entry.error:
@@ -95,10 +97,11 @@ class Manager:
         call: SelectCall,
         events: RequestEvents | None = None,
         only_node: str | None = None,
+        leads_group: bool = False,
     ) -> Entry:
         entry = Entry(context, call, (policy := self.policies.current()).version)
         try:
-            entry.close(self.scheduler.schedule(policy, context, call, events, only_node))
+            entry.close(self.scheduler.schedule(policy, context, call, events, only_node, leads_group))
         except Exception as error:
             if isinstance(error, PluginError) or not isinstance(error, SchedulerError):
                 LOG.exception("A rule raised" if isinstance(error, PluginError) else "Unexpected failure")

@@ -45,6 +45,8 @@ LOG = logging.getLogger(__name__)
 # A Placement that was stuck works off its backlog within moments of answering again. Watching for longer
 # could take an allocation that Nova has since made for ours.
 _WATCH_SECONDS = 15
+# Nova undoes a failed move by replacing the allocation, and gives up if another writer touches it meanwhile.
+_SETTLE_SECONDS = 3
 _REFRESH_SECONDS = 5
 
 
@@ -127,10 +129,15 @@ class NovaCloud:
             uuid: at for uuid, at in self._answering_since.items() if uuid in unconfirmed
         }
         for uuid, writes in unconfirmed.items():
+            if uuid not in since:
+                self._placement.ask("GET", f"/allocations/{uuid}")  # it raises until Placement is back
+                since[uuid] = time.monotonic()
+            if time.monotonic() - since[uuid] < _SETTLE_SECONDS:
+                continue
             if allocations.take_back(self._placement, uuid, partial(writes_of, self._store, uuid)):
                 LOG.warning("Took back the allocation of %s, which Placement wrote too late", uuid)
                 request_refresh(self._store, {f"node:{write.node}" for write in writes})
-            elif time.monotonic() - since.setdefault(uuid, time.monotonic()) > _WATCH_SECONDS:
+            elif time.monotonic() - since[uuid] > _WATCH_SECONDS:
                 take_writes(self._store, [uuid])
 
     def check_direct_claim(self) -> None:

@@ -35,6 +35,10 @@ class PolicyReloader:
         self.tally = Tally()  # a worker puts its own here
 
     @property
+    def has_a_watch(self) -> bool:
+        return bool(self.watched_flavors or self.config.settings.capacity.failover_interval)
+
+    @property
     def error(self) -> str:
         return "; ".join(self._errors.copy().values())
 

@@ -2,15 +2,17 @@
 
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from scheduler_daemon.engine.decision import Decision, decide
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.messaging.notifications import RequestEvents
 from scheduler_daemon.model.context import Context
-from scheduler_daemon.model.request import SelectCall
+from scheduler_daemon.model.request import SelectCall, leading_its_group
 from scheduler_daemon.service.attempts import Attempts, CircuitBreaker
 from scheduler_daemon.service.repeats import with_earlier_claims
 from scheduler_daemon.service.shared_mirror import SharedMirror
-from scheduler_daemon.store.claims import Claimant
+from scheduler_daemon.store.claims import Claimant, Provenance
 from scheduler_daemon.store.feed import Lookup
 
 
@@ -32,11 +34,15 @@ class Scheduler:
         call: SelectCall,
         events: RequestEvents | None = None,
         only_node: str | None = None,
+        leads_group: bool = False,
     ) -> Decision:
         """Choose hosts for a call and claim them, trying again whenever a claim is refused.
 
-        `only_node` is the UUID of the one node that a direct claim may use.
+        `only_node` is the UUID of the node that a direct claim must use. With `leads_group`, the instance may
+        leave its affinity group's host.
         """
+        group = call.spec.instance_group
+        call = replace(call, spec=leading_its_group(call.spec)) if leads_group else call
         claimant = (
             Claimant.of_direct_claim(call, context, only_node)
             if only_node
@@ -53,7 +59,9 @@ class Scheduler:
                     inputs = attempts.inputs(context, call, turn)
                     inputs = with_earlier_claims(inputs, policy, turn.view, call, claimant, only_node)
                     decision = decide(policy, turn.view, call, inputs)
-                    turn.claim(decision, claimant, call.spec.project_id or context.project_id)
+                    project_id = call.spec.project_id or context.project_id
+                    remembered = replace(call.spec, project_id=project_id, instance_group=group)
+                    turn.claim(decision, claimant, Provenance(remembered, policy.version), project_id)
                 self._mode.confirm(context, call, decision, attempts)
         decision.attempts = attempts.number
         return decision

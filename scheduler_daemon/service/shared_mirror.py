@@ -105,7 +105,13 @@ class Turn:
         self.is_contended = time.monotonic() < mirror.contended_until
         self._mirror, self._started = mirror, time.perf_counter()
 
-    def claim(self, decision: Decision, claimant: claims.Claimant, project_id: str | None) -> None:
+    def claim(
+        self,
+        decision: Decision,
+        claimant: claims.Claimant,
+        provenance: claims.Provenance,
+        project_id: str | None,
+    ) -> None:
         """Claim the decision's plan in Redis, if it has one, or raise a Refusal."""
         mirror, decided = self._mirror, time.perf_counter()
         mirror.tally.observe({"decide": decided - self._started})
@@ -116,7 +122,7 @@ class Turn:
         while True:
             try:
                 plan = structs.replace(decision.plan, aggregates_version=mirror.table.aggregates_version)
-                claims.claim(mirror.store, plan, claimant, mirror.next_catch_up())
+                claims.claim(mirror.store, plan, claimant, mirror.next_catch_up(), provenance)
                 mirror.tally.observe({"claim": time.perf_counter() - decided})
                 return
             except claims.ClaimRefused as refusal:

@@ -185,7 +185,7 @@ class Supervisor:
             manager.add(_SyncProcess, args=(self._policies.config, role, self._monitoring))
         worker = _ShadowProcess if role.shadow else _NovaWorkerProcess if role.nova else _WorkerProcess
         manager.add(worker, len(self._tallies), args=(self._policies, self._tallies, *shared))
-        if self._policies.watched_flavors and not role.shadow:
+        if self._policies.has_a_watch and not role.shadow:
             manager.add(_WatchProcess, args=(self._policies, [self._watch_tally], *shared))
         manager.register_hooks(on_terminate=lambda: self._systemd.tell("STOPPING=1"), on_reload=self._reload)
         threading.Thread(target=self._watch, name="watch", daemon=True).start()

@@ -34,6 +34,7 @@ from scheduler_daemon.service.preflight import check_servers
 from scheduler_daemon.service.scheduler import Scheduler
 from scheduler_daemon.service.shared_mirror import SharedMirror
 from scheduler_daemon.service.standalone import Standalone
+from scheduler_daemon.store.boot_records import sweep_boot_records
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import LOST, StoreOnHold
 from scheduler_daemon.store.history import History, announce_worker, forget_worker
@@ -42,6 +43,7 @@ from scheduler_daemon.store.refresh_requests import await_sync
 LOG = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 45
+_SWEEP_SECONDS = 5
 
 
 class Worker:
@@ -76,7 +78,12 @@ class Worker:
         if self._change_log:
             every_tick[self._change_log.follow] = TICK_SECONDS
         self._chores = Chores(
-            every_tick | {self._history.write: TICK_SECONDS / 2, self._announce: 2 * TICK_SECONDS}
+            every_tick
+            | {
+                self._history.write: TICK_SECONDS / 2,
+                self._announce: 2 * TICK_SECONDS,
+                self._sweep_records: _SWEEP_SECONDS,
+            }
         )
 
     def await_sync(self) -> None:
@@ -146,6 +153,9 @@ class Worker:
         self._tally.set("consuming", self._server.is_consuming)
         self._policies.check_policy_file()
 
+    def _sweep_records(self) -> None:
+        sweep_boot_records(self._store)
+
     def _announce(self) -> None:
         self._store.follow_primary()
         status = WorkerStatus(
@@ -174,7 +184,7 @@ class Service:
         watch_tally = Tally()
         self._monitoring = MonitoringServer(bind, [tally], watch_tally) if bind else None
         self._parts: list[Worker | CapacityWatch] = [Worker(policies, tally, Sender(config, tally))]
-        if policies.watched_flavors:
+        if policies.has_a_watch:
             # It has a policy of its own, since a rule need not be safe to share between threads.
             self._parts.append(
                 CapacityWatch(PolicyReloader(config), watch_tally, Sender(config, watch_tally))

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from scheduler_daemon.model.boot_record import Placed
 from scheduler_daemon.model.errors import SchedulerBusy, SchedulerUnavailable
 from scheduler_daemon.model.ledger import Claim
 from scheduler_daemon.model.node import Aggregate
@@ -31,6 +32,13 @@ class PendingClaim(Struct):
     limits: dict[str, int]  # by pool
 
 
+class LoadedRecord(Struct, omit_defaults=True):
+    request: str | None = None
+    basis: str | None = None
+    placed: Placed | None = None
+    replaces: bool = False  # any record that the store has
+
+
 class Batch(Struct, omit_defaults=True):
     aggregates: list[AggregateWrite] = []
     aggregates_follow: bool = False  # in the next batch, so readers must not stop at this one
@@ -41,6 +49,8 @@ class Batch(Struct, omit_defaults=True):
     flags: dict[str, dict[str, bool | str]] = {}
     claims: list[PendingClaim] = []
     policies: dict[str, str] = {}
+    boot_records: dict[str, LoadedRecord] = {}  # by instance
+    requests: dict[str, str] = {}  # by digest, those that the records name
 
 
 class Change:

@@ -1,4 +1,3 @@
-import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -7,10 +6,11 @@ from msgspec.structs import replace
 
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import RequestSuperseded
-from scheduler_daemon.model.fields import canonical_json
 from scheduler_daemon.model.ledger import Plan, Refusal
-from scheduler_daemon.model.request import SelectCall
+from scheduler_daemon.model.request import RequestSpec, SelectCall
+from scheduler_daemon.store.boot_records import pack_request
 from scheduler_daemon.store.client import Command, Store
+from scheduler_daemon.store.digests import digest_of
 
 _RELEASE_BATCH = 250  # in one script, which keeps Redis free for others
 _SHARED_IMAGE_BYTES = 256  # a batch with more than this of image properties stores them once
@@ -27,10 +27,6 @@ class AggregatesChanged(ClaimRefused):
 class _ClaimReply(NamedTuple):
     refusal: str = ""
     node: str = ""
-
-
-def digest_of(*values: object) -> str:
-    return hashlib.blake2b(canonical_json(values), digest_size=12).hexdigest()
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -66,7 +62,20 @@ class Claimant:
         return cls(digest, digest_of(digest, context.request_id), Origin.of(context), is_direct=True)
 
 
-def claim(store: Store, plan: Plan, claimant: Claimant, then: Command | None = None) -> None:
+class Provenance(NamedTuple):
+    """A claim's instances remember these."""
+
+    spec: RequestSpec
+    policy: str  # its version
+
+
+def claim(
+    store: Store,
+    plan: Plan,
+    claimant: Claimant,
+    then: Command | None = None,
+    provenance: Provenance | None = None,
+) -> None:
     """Claim the whole plan, or raise ClaimRefused. `then` is sent in the same round trip."""
     properties, shared = "", dict[str, object]()
     if len(plan.placements) > 1:
@@ -78,6 +87,8 @@ def claim(store: Store, plan: Plan, claimant: Claimant, then: Command | None = N
         plan = replace(plan, placements=bare)
         shared = {"image": digest_of(properties), "image_properties": properties}
     caller = {"digest": claimant.digest, "request": claimant.request, "origin": claimant.origin}
+    if provenance:
+        shared |= {"booted_with": pack_request(provenance.spec)._asdict(), "policy": provenance.policy}
     reply = store.run("claim", _ClaimReply, then, plan=plan, direct=claimant.is_direct, **caller, **shared)
     if reply.refusal == "late":
         raise RequestSuperseded(

@@ -204,7 +204,7 @@ def _digest(script: str) -> str:
 
 @cache
 def _source(script: str) -> str:
-    parts = ["common", "ledger", *_INCLUDES.get(script, ()), script]
+    parts = ["common", "boot_records", "ledger", *_INCLUDES.get(script, ()), script]
     parts = [script] if script == "heartbeat_fast" else parts
     folder = resources.files(__package__) / "lua"
     return "\n".join((folder / f"{part}.lua").read_text(encoding="utf-8") for part in parts)

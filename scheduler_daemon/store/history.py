@@ -35,11 +35,11 @@ def read_decisions(store: Store, instance_uuid: str) -> list[RecordedDecision]:
 
 
 def recorded_instances(store: Store, start: str) -> list[str]:
-    """Return the recorded instances whose UUIDs begin with these hexadecimal digits and dashes."""
+    """Return the recorded or running instances whose UUIDs begin with these hexadecimal digits and dashes."""
     with store.translating_errors():
-        return sorted(
-            {uuid.decode() for uuid, _ in store.redis.zscan_iter(store.key("decided"), f"{start}*", 1000)}
-        )
+        decided = store.redis.zscan_iter(store.key("decided"), f"{start}*", 1000)
+        running = store.redis.hscan_iter(store.key("where"), f"{start}*", 1000)
+        return sorted({uuid.decode() for uuid, _ in (*decided, *running)})
 
 
 def announce_worker(store: Store, name: str, status: WorkerStatus) -> None:

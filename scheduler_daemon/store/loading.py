@@ -11,7 +11,8 @@ from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
 from scheduler_daemon.model.text import first_few
 from scheduler_daemon.store.aggregates import hosts_of_zoned_nodes, read_aggregates, stored_hosts, to_write
-from scheduler_daemon.store.changes import Change, make_change
+from scheduler_daemon.store.boot_records import PackedRequest, pack_request
+from scheduler_daemon.store.changes import Change, LoadedRecord, make_change
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.loaded_claims import LoadedClaims
 from scheduler_daemon.store.loss import has_lost_data
@@ -63,6 +64,7 @@ class _Load:
     def __init__(self, store: Store, snapshot: FleetSnapshot, change: Change) -> None:
         self._store, self._snapshot, self._change = store, snapshot, change
         self._result = LoadResult(aggregates=len(snapshot.aggregates))
+        self._packed: dict[int, PackedRequest] = {}
         names = [entry.report.node for entry in snapshot.nodes]
         members = {member for aggregate in snapshot.aggregates for member in aggregate.hosts}
         named = [*members.union(names, (each.node for each in snapshot.retired))]
@@ -88,6 +90,7 @@ class _Load:
             claims = LoadedClaims(read_snapshot(self._store), snapshot, written, aggregates, ratio_keys, zone)
         for entry in snapshot.nodes:
             self._add_node(entry, entry.report.node in written, claims)
+            self._add_boot_records(entry, entry.report.node in written)
         for retired in snapshot.retired:
             self._change.batch_for(3).retired_earlier.append(retired)
             if not ((state := self._states.get(retired.node)) and state.disabled):
@@ -165,6 +168,29 @@ class _Load:
             elif outcome:
                 batch.claims.append(outcome)
                 result.changes.append((f"claim room on {node} for", instance.uuid))
+
+    def _add_boot_records(self, entry: NodeEntry, is_written: bool) -> None:
+        """A dump brings back what instances were booted with, even on a node that is left to its agent."""
+        for instance in (*entry.report.instances, *entry.pending):
+            if record := self._snapshot.boot_records.get(instance.uuid):
+                loaded, texts = (
+                    LoadedRecord(placed=record.placed, replaces=is_written and not entry.agent),
+                    {},
+                )
+                if record.request:
+                    if id(record.request) not in self._packed:
+                        self._packed[id(record.request)] = pack_request(record.request)
+                    packed = self._packed[id(record.request)]
+                    loaded.request, loaded.basis, texts = (
+                        packed.digest,
+                        packed.basis,
+                        {packed.digest: packed.text},
+                    )
+                batch = self._change.batch_for(1)
+                if not texts.keys() <= batch.requests.keys():
+                    batch = self._change.batch_for(sum(map(len, texts.values())) // 1000)
+                batch.boot_records[instance.uuid] = loaded
+                batch.requests.update(texts)
 
     def _stated_flags(self, entry: NodeEntry) -> dict[str, bool | str]:
         node, flags = entry.report.node, dict[str, bool | str]()

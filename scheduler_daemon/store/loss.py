@@ -3,8 +3,8 @@
 from msgspec import structs
 
 from scheduler_daemon.store.aggregates import read_aggregates
-from scheduler_daemon.store.claims import digest_of
 from scheduler_daemon.store.client import Store
+from scheduler_daemon.store.digests import digest_of
 from scheduler_daemon.store.mirror import decode_state
 
 

@@ -13,8 +13,8 @@ from scheduler_daemon.model.layout import stored_instances
 from scheduler_daemon.model.node import Node
 from scheduler_daemon.store import agent_calls
 from scheduler_daemon.store.agent_calls import Message
-from scheduler_daemon.store.claims import digest_of
 from scheduler_daemon.store.client import Store
+from scheduler_daemon.store.digests import digest_of
 from scheduler_daemon.store.reports import pack_report, unpack_report
 
 LOG = logging.getLogger(__name__)

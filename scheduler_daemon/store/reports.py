@@ -3,7 +3,7 @@ import msgspec
 from scheduler_daemon.fleet.table import decode_instances, decode_node
 from scheduler_daemon.model.layout import Layout, has_place, pci_pool, stored_instances
 from scheduler_daemon.model.node import Node
-from scheduler_daemon.store.claims import digest_of
+from scheduler_daemon.store.digests import digest_of
 
 
 class _Emptied(msgspec.Struct):

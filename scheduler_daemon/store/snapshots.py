@@ -6,6 +6,7 @@ import msgspec
 from scheduler_daemon.model.layout import Layout
 from scheduler_daemon.model.request import HardPolicy
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
+from scheduler_daemon.store.boot_records import read_boot_records
 from scheduler_daemon.store.changes import finish_change
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import TABLES, FeedReader, Overdue
@@ -38,7 +39,11 @@ def read_tables(store: Store) -> tuple[dict[str, dict[str, bytes]], Overdue]:
 
 
 def read_snapshot(store: Store) -> FleetSnapshot:
-    return snapshot_of(store, *read_tables(store))
+    snapshot = snapshot_of(store, *read_tables(store))
+    claimed = {each.uuid for entry in snapshot.nodes for each in entry.pending}
+    present = claimed.union(each.uuid for entry in snapshot.nodes for each in entry.report.instances)
+    records = {uuid: each for uuid, each in read_boot_records(store, claimed).items() if uuid in present}
+    return msgspec.structs.replace(snapshot, boot_records=records)
 
 
 def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]], overdue: Overdue) -> FleetSnapshot:

@@ -1,7 +1,7 @@
 """The sync of a Nova cloud writes under a lease, which lets one copy lead."""
 
 import secrets
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,6 +9,7 @@ import msgspec
 from scheduler_daemon.model.errors import SchedulerError
 from scheduler_daemon.model.node import Aggregate, Node
 from scheduler_daemon.store.aggregates import replace_aggregates
+from scheduler_daemon.store.boot_records import PackedRequest
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.reports import pack_report, unpack_report
 
@@ -128,6 +129,11 @@ class Lease:
         """Send heartbeats, and return the nodes that the store has as down or lacks. Those need a report."""
         pages = (names[start : start + _BATCH_WEIGHT] for start in range(0, len(names), _BATCH_WEIGHT))
         return [name for page in pages for name in self._run(beats=page).down]
+
+    def write_requests(self, requests: Mapping[str, PackedRequest]) -> None:
+        """Record what these instances were booted with."""
+        digests = {uuid: {"digest": each.digest, "basis": each.basis} for uuid, each in requests.items()}
+        self._run(booted_with=digests, request_texts={each.digest: each.text for each in requests.values()})
 
     def note_followed(self, cell: str, until: float) -> None:
         self._run(cell=cell, followed=str(until))

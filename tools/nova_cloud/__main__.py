@@ -10,6 +10,7 @@ from tools.nova_cloud.admin import Admin, Failed, check
 from tools.nova_cloud.cells import CELLS
 from tools.nova_cloud.cloud import Cloud
 from tools.nova_cloud.control_plane import control_plane, exit_on_sigterm
+from tools.nova_cloud.draining import drain_by_plan
 from tools.nova_cloud.moves_in_outages import MOVES_IN_OUTAGES
 from tools.nova_cloud.operations import OPERATIONS
 from tools.nova_cloud.outages import OUTAGES
@@ -25,7 +26,7 @@ def audit(admin):
 
 
 STEPS = {
-    step.__name__: step for step in (*OPERATIONS, *RACES, *OUTAGES, *CELLS, *SWITCHING, audit)
+    step.__name__: step for step in (*OPERATIONS, *RACES, *OUTAGES, *CELLS, *SWITCHING, drain_by_plan, audit)
 } | MOVES_IN_OUTAGES
 
 

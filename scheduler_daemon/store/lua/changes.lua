@@ -78,5 +78,12 @@ local function apply_batch(batch)
   for node, flags in pairs(batch.flags or NONE) do set_flags(node, flags) end
   for _, pending in ipairs(batch.claims or NONE) do load_claim(pending.claim, pending.limits or NONE) end
   for group, packed in pairs(batch.policies or NONE) do note_policy(group, packed) end
-  finish()
+  for uuid, loaded in pairs(batch.boot_records or NONE) do
+    local old = get_json('boot_records', uuid)
+    -- What a claim has recorded is newer than any file, unless that file is what describes the node.
+    if not old or (loaded.replaces and not get_json('claims', uuid)) then
+      put_record(uuid, old, {request = loaded.request, basis = loaded.basis, placed = loaded.placed or (old and old.placed)})
+    end
+  end
+  finish(batch.requests)
 end

@@ -217,8 +217,16 @@ lease({uuids[1]})
 if call.image and #claims > 0 and redis.call('HINCRBY', key('image_claims'), call.image, #claims) == #claims then
   put('images', call.image, call.image_properties)
 end
+local booted = call.booted_with
 for _, claim in ipairs(claims) do
-  local old = held[claim.instance.uuid]
+  local uuid = claim.instance.uuid
+  local old = held[uuid]
+  if booted then
+    local last, placed = get_json('boot_records', uuid), {node = claim.node, time = math.floor(now / 1000), policy = call.policy}
+    local before = last and #nodes_listing(uuid) > 0 and without_history(not (old and old.recorded) and last or last.before)
+    put_record(uuid, last, {request = booted.digest, basis = booted.basis, placed = placed, before = before or nil})
+    claim.recorded = true
+  end
   if old then erase_claim(old, old.digest ~= call.digest and '' or nil) end
   record_claim(claim)
 end
@@ -236,5 +244,5 @@ for _, placement in ipairs(plan.placements) do
 end
 if group and group.uuid and group.policy then note_policy(group.uuid, group.policy) end
 if call.direct then note_answered() end
-finish()
+finish(booted and {[booted.digest] = booted.text})
 return {}

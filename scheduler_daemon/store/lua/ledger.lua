@@ -54,7 +54,8 @@ local function unsaved_shared_use()
   return change
 end
 
-local function finish()
+local function finish(request_texts)
+  save_records(request_texts)
   for pool, amount in pairs(unsaved_shared_use()) do
     if redis.call('HINCRBY', key('shared'), pool, string.format('%.0f', amount)) == 0 then
       redis.call('HDEL', key('shared'), pool)
@@ -248,6 +249,9 @@ local function drop_claim(uuid, outcome)
   if claim then
     erase_claim(claim, outcome)
     count_claim(claim, -1)
+    -- A new instance may yet be reported, and keeps its record. One that has not moved goes back to its last.
+    local record = claim.recorded and get_json('boot_records', uuid)
+    if record and (record.before or #nodes_listing(uuid) > 0) then put_record(uuid, record, record.before) end
   end
   return claim
 end

@@ -12,7 +12,10 @@ end
 local dropped = 0
 for _, uuid in ipairs(call.instances) do
   local claim = get_json('claims', uuid)
-  if claim and may_drop(claim) and drop_claim(uuid) then dropped = dropped + 1 end
+  if claim and may_drop(claim) and drop_claim(uuid) then
+    dropped = dropped + 1
+    if claim.recorded and #nodes_listing(uuid) == 0 then put_record(uuid, get_json('boot_records', uuid), nil) end
+  end
 end
 for _, uuid in ipairs(call.origin and call.origin.sender and call.instances or NONE) do
   if not was_sent_before(former_origin(uuid, 'released')) then note_former(uuid, 'released', cjson.encode(call.origin)) end

@@ -49,6 +49,13 @@ for _, node in ipairs(call.beats or {}) do
   end
 end
 
+for uuid, booted in pairs(call.booted_with or NONE) do
+  local old = get_json('boot_records', uuid)
+  -- A claim's copy of the same request has more, since Nova does not keep what its ports and networks need.
+  if not (old and old.basis == booted.basis) and not get_json('claims', uuid) then
+    put_record(uuid, old, {request = booted.digest, basis = booted.basis, placed = old and old.placed})
+  end
+end
 if call.followed then
   redis.call('HSET', key('sync_cells'), call.cell, call.followed)
 end
@@ -59,6 +66,6 @@ if call.resume then
   end_loss(math.max(now, meta_number('revision')))
   redis.call('HDEL', key('meta'), 'refilling')
 end
-finish()
+finish(call.request_texts)
 local version = redis.call('HGET', key('versions'), 'aggregates') or ''
 return {meta_number('sync_writes'), now, meta_number('sync_wanted'), version, requests, down}

@@ -98,3 +98,22 @@ def test_a_new_leader_first_reads_only_what_changed_since_the_last(cloud, mirror
     assert (mirror.held("claimed"), mirror.held("emptied")) == ({booted: SMALL}, {})
     assert mirror.node("disabled").traits == ["COMPUTE_STATUS_DISABLED"]
     assert cloud.placement.process.log.count(path) == reads
+
+
+def test_what_an_instance_was_booted_with_is_read_and_follows_a_resize(cloud, mirror):
+    def stored(specs):
+        flavor = objects.Flavor(name="f", vcpus=1, memory_mb=512, root_gb=0, extra_specs=specs)
+        return packed(objects.RequestSpec(flavor=flavor, availability_zone="east", project_id="p"))
+
+    def remembered():
+        return {uuid: each.request.flavor.extra_specs for uuid, each in mirror.snapshot.boot_records.items()}
+
+    cloud.add_host("a")
+    server, broken = cloud.boot("a"), cloud.boot("a")
+    cloud.api.insert("request_specs", instance_uuid=server, spec=stored({"a": "1"}))
+    cloud.api.insert("request_specs", instance_uuid=broken, spec="{")
+    mirror.start()
+    wait_for(lambda: remembered() == {server: {"a": "1"}})
+    cloud.api.update("request_specs", {"instance_uuid": server}, spec=stored({"a": "2"}))
+    cloud.cell.update("instances", {"uuid": server}, task_state="resize_finish")
+    wait_for(lambda: remembered() == {server: {"a": "2"}})
