@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.benchmark import chart, decisions, endurance, race, serving, stalls
+from tools.benchmark import chart, decisions, endurance, plans, race, serving, stalls
 from tools.benchmark.bench import Bench
 from tools.benchmark.report import row
 
-_PARTS = ("serving", "decisions", "stalls", "race", "endurance")
+_PARTS = ("serving", "decisions", "plans", "stalls", "race", "endurance")
 _USUAL_HOSTS = 10_000
 
 
@@ -58,6 +58,8 @@ def main():
         decisions.measure(usual)
     with tempfile.TemporaryDirectory(prefix="benchmark-") as folder, ExitStack() as cleanup:
         bench = Bench(options, Path(folder), cleanup)
+        if "plans" in options.only:
+            plans.measure(usual, Path(folder))
         if "stalls" in options.only:
             stalls.measure(bench, Path(folder))
         if "serving" in options.only:
