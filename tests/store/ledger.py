@@ -21,10 +21,11 @@ from tests.builders import claims_in, fleet, uid
 class NoBroker:
     breaker = None
 
-    def prepare(self, *given):
-        pass
+    def prepare(self, policy, context, call):
+        return call
 
-    confirm = prepare
+    def confirm(self, *given):
+        pass
 
 
 class Worker(SharedMirror):

@@ -64,7 +64,7 @@ class _SpareRoom:
         rules = [step.rule for step in funnel.steps.values()]
         if not all(Guarantee.PER_HOST in rule.guarantees(hosts.request) for rule in rules):
             return 0
-        return np.count_nonzero(np.bincount(self._host_numbers[funnel.left]))
+        return int(np.count_nonzero(np.bincount(self._host_numbers[funnel.left])))
 
 
 def _stuck_without(planner: Planner, rows: Collection[int], room: _SpareRoom) -> list[Stuck]:
