@@ -70,12 +70,13 @@ class Applier:
 
     def apply(self, moves: list[api.PlannedMove]) -> Iterator[Outcome]:
         fleet = _Fleet(self._config)
-        for move in moves:
-            fleet.check(move)
         for _, each in groupby(sorted(moves, key=lambda move: move.wave), lambda move: move.wave):
             wave = list(each)
-            for move in wave:
+            remaining = [move for move in moves if move.wave >= wave[0].wave]
+            for move in remaining:
                 fleet.check(move)
+            if broken := fleet.specs.broken_hints(remaining):
+                raise Stopped(f"The fleet has changed: {broken[0]}; make a new plan")
             made = {move: None for move in wave if not fleet.is_done(move)}
             if made:
                 fleet = self._run_wave(fleet, list(made))

@@ -187,7 +187,7 @@ def _apply(arguments: argparse.Namespace, printer: Printer) -> bool:
     ):
         for outcome in Applier(config, client, Computes(config, reporter)).apply(moves):
             printer.outcome(outcome)
-    printer.note(f"The plan is carried out: {len(moves)} move{'s' * (len(moves) != 1)}.")
+    printer.note(f"Made every move of the plan, {len(moves)} in all. Any that it lists as stuck have stayed.")
     return True
 
 

@@ -53,8 +53,11 @@ class Conductor:
         if not holders:
             raise InvalidInput(f"No node runs the instance {uuid}")
         source, instance = min(holders, key=lambda holder: holder[0].down)
+        old_spec = self._records.find(uuid) or _remembered(fleet, instance)
         spec = replace(
-            new_spec or self._records.find(uuid) or _remembered(fleet, instance) or _spec_like(instance),
+            _resized(old_spec, new_spec)
+            if old_spec and new_spec
+            else new_spec or old_spec or _spec_like(instance),
             instance_uuid=uuid,
             num_instances=1,
             force_hosts=[],
@@ -128,6 +131,13 @@ def _remembered(fleet: FleetSnapshot, instance: Instance) -> RequestSpec | None:
     return replace(
         spec, instance_group=spec.instance_group and replace(spec.instance_group, uuid=instance.group)
     )
+
+
+def _resized(old: RequestSpec, new: RequestSpec) -> RequestSpec:
+    """What the new request does not mention stays as it was."""
+    kept = ("availability_zone", "project_id", "user_id", "instance_group", "scheduler_hints")
+    image = new.image if new.image != Image() else old.image
+    return replace(new, image=image, **{name: getattr(new, name) or getattr(old, name) for name in kept})
 
 
 def _spec_like(instance: Instance) -> RequestSpec:

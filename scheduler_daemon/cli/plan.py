@@ -107,7 +107,7 @@ def _balance(arguments: argparse.Namespace, config: Config) -> int:
 def _failover(arguments: argparse.Namespace, config: Config) -> int:
     planner, key = _planner(arguments, config), arguments.by
     domains = failure_domains(planner.view, key, config.settings.general.default_availability_zone)
-    if key and not domains:
+    if key == "" or (key and not domains):
         raise InvalidInput(
             f"--by: no host's aggregate has the key {key!r}{suggestion(key, planner.view.aggregate_keys)}"
         )

@@ -31,6 +31,8 @@ def show_plan(planner: Planner, plan: MovePlan, output_format: str, *, as_comman
     concerned = [move.instance for move, _ in moves] + [each.instance for each in plan.stuck]
     unknown = _warn_of_the_unknown(planner, concerned, [instance for _, instance in moves])
     commands = list(_commands(planner, [move for move, _ in moves])) if as_commands else []
+    if as_commands and any(len(move.unit.specs) > 1 for wave in plan.waves for move in wave):
+        output.warn("The plan moves an affinity group, which Nova's compute service will refuse")
     if output_format == "json":
         data = {
             "complete": plan.complete,
@@ -127,7 +129,7 @@ def _print(
         _print_stuck(plan.stuck, len(plan.stuck))
     elif not plan.complete:
         say()
-        say("That is fewer than were wanted. More moves may help; raise --max-moves.")
+        say("That is fewer than were wanted; no plan within --max-moves was found that makes room for them.")
 
 
 def _size(instance: Instance) -> str:
@@ -145,9 +147,9 @@ def _print_stuck(stuck: list[Stuck], most: int) -> None:
 def show_failover(
     planner: Planner, failures: list[Failure], checked: int, kind: str, output_format: str
 ) -> None:
-    unknown = _warn_of_the_unknown(
-        planner, [uuid for uuid, nodes in planner.view.locations.reported.items() if nodes], []
-    )
+    units = (unit for row in range(len(planner.view)) for unit in planner.units_on(row))
+    instances = [each for unit in units for each in unit.instances]
+    unknown = _warn_of_the_unknown(planner, [each.uuid for each in instances], instances)
     if output_format == "json":
         output.print_json(
             {"complete": not failures, "failures": failures, "checked": checked, "without_request": unknown}

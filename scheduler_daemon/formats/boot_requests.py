@@ -19,9 +19,10 @@ class RequestParser:
     """Instances that are booted alike share one request, which is parsed once."""
 
     def __init__(self, source: str) -> None:
-        self._source, self._known = source, dict[str, RequestSpec]()
+        self._source, self._known = source, dict[str, tuple[RequestSpec, str | None]]()
 
-    def parse(self, data: Any, instance: Instance, place: Place) -> RequestSpec:
+    def parse(self, data: Any, instance: Instance, place: Place) -> tuple[RequestSpec, str | None]:
+        """Return the request, and the UUID of the group that it names."""
         if (key := repr((data, instance.resources, instance.flavor))) not in self._known:
             if isinstance(data, dict):
                 given = {} if typed.is_null(data.get("flavor")) else data["flavor"]
@@ -29,7 +30,8 @@ class RequestParser:
                     **data,
                     "flavor": _sizes(instance, given) | given if isinstance(given, dict) else given,
                 }
-            self._known[key] = boot_request(parse_spec(data, place, self._source))
+            spec = parse_spec(data, place, self._source)
+            self._known[key] = boot_request(spec), spec.group_uuid
         return self._known[key]
 
 

@@ -122,13 +122,9 @@ def _fleet_in(document: Document) -> FleetSnapshot:
         states_all = (
             is_dump and not file.dump and all(None not in (h.disabled, h.forced_down) for h in file.hosts)
         )
-        nodes, records, requests = [], {}, RequestParser(document.syntax)
+        nodes, records, requests = [], dict[str, BootRecord](), RequestParser(document.syntax)
         for index, host in enumerate(file.hosts):
-            for number, each in enumerate(host.instances):
-                if each.request is not None or each.placed:
-                    place = ("hosts", index, "instances", number, "request")
-                    request = None if each.request is None else requests.parse(each.request, each, place)
-                    records[each.uuid] = BootRecord(request, each.placed)
+            records |= _boot_records(host, requests, ("hosts", index))
             for entry in _expand(host, ("hosts", index)):
                 _note(seen, ("hosts", index), "node", entry.report.node)
                 _note(seen, ("hosts", index), "node uuid", entry.report.uuid)
@@ -140,6 +136,22 @@ def _fleet_in(document: Document) -> FleetSnapshot:
         for index, retired in enumerate(file.retired):
             _note(seen, ("retired", index), "node", retired.node)
     return FleetSnapshot(nodes, file.aggregates, file.groups, file.retired, is_dump, records)
+
+
+def _boot_records(host: _Host, requests: RequestParser, place: Place) -> dict[str, BootRecord]:
+    """Return the records of a host's instances, and put each into the group that its request names."""
+    records = {}
+    for number, each in enumerate(host.instances):
+        if each.request is not None:
+            request_place = (*place, "instances", number, "request")
+            request, group = requests.parse(each.request, each, request_place)
+            if group and each.group not in (None, group):
+                raise FieldError((*request_place, "group"), f"is not the instance's group, {each.group}")
+            host.instances[number] = msgspec.structs.replace(each, group=each.group or group)
+            records[each.uuid] = BootRecord(request, each.placed)
+        elif each.placed:
+            records[each.uuid] = BootRecord(None, each.placed)
+    return records
 
 
 def _note(seen: dict[tuple[str, str], Place], place: Place, what: str, value: str) -> None:

@@ -42,6 +42,8 @@ class Scheduler:
         leave its affinity group's host.
         """
         group = call.spec.instance_group
+        if group and not call.spec.group_uuid:  # nothing else records who is in a group that has no name
+            group = replace(group, members=sorted({*group.members, *(call.instance_uuids or ())}))
         call = replace(call, spec=leading_its_group(call.spec)) if leads_group else call
         claimant = (
             Claimant.of_direct_claim(call, context, only_node)

@@ -138,3 +138,33 @@ def test_the_watch_exports_whether_each_failure_is_survived(deployment):
     wait_for(lambda: exports(1))
     deployment.load({"hosts": [host("c")]})
     wait_for(lambda: exports(0))
+
+
+def test_what_is_known_of_an_instance_is_neither_made_up_nor_lost(deployment, config, schedctl):
+    def run(*arguments, request):
+        (path := deployment.folder / "request.json").write_text(json.dumps(request))
+        result = deployment.run("conductor-stub", *arguments, "--request", path)
+        assert result.returncode == 0, result.stdout + result.stderr
+
+    def requests():
+        return {
+            each["uuid"]: each.get("request") for at in deployment.dump()["hosts"] for each in at["instances"]
+        }
+
+    old, twins, small = uid("old"), [uid("left"), uid("right")], {"vcpus": 1, "memory_mb": GB}
+    api.load_fleet(config, fleet(node("a", api.Instance(old, {"VCPU": 1, "MEMORY_MB": GB})), node("b")))
+    deployment.start_daemon()
+    apply(deployment, schedctl("plan", "drain", "a"))
+    assert (where(deployment), requests()) == ({old: "b"}, {old: None})
+
+    plan = schedctl("plan", "drain", "b")
+    avoids = {"flavor": small, "hints": {"different_host": old}, "project_id": "p"}
+    run("boot", request=avoids | {"instance_uuids": [uid("shy")]})
+    assert "in the hint different_host" in apply(deployment, plan, status=1)
+    run("move", uid("shy"), "--to", "a", request={"flavor": small | {"vcpus": 2}})
+    wait_for(lambda: requests()[uid("shy")]["flavor"]["vcpus"] == 2, "the resize")
+    assert requests()[uid("shy")]["project_id"] == "p"
+
+    run("boot", request={"flavor": small, "group": {"policy": "anti-affinity"}, "instance_uuids": twins})
+    result = deployment.run("schedctl", "plan", "drain", "a", "-f", "json")
+    assert set(twins) & {each["instance"] for each in json.loads(result.stdout)["stuck"]}

@@ -237,3 +237,60 @@ def test_a_simulation_moves_instances_before_it_rejects(offline, tmp_path):
     fleet = {"hosts": [host("a"), host("b")]}
     outcomes = (offline(fleet, "simulate", "--trace", trace, "--max-moves", most) for most in (0, 1))
     assert [(each["rejected"], each["moves"]) for each in outcomes] == [(1, 0), (0, 1)]
+
+
+def follows(number, **fields):
+    return {"request": {"hints": {"same_host": uid(number)}}, **fields}
+
+
+@pytest.mark.parametrize("follower", [vm(2, **follows(1, movable=False)), vm(2, 6, **follows(1))])
+def test_an_instance_stays_if_its_follower_cannot_go_with_it(offline, follower):
+    plan = offline(many(host("a", vm(1), follower, vm(3)), host("b", vcpus=2)), "plan", "drain", "a")
+    assert (moves_of(plan), len(plan["stuck"])) == ([(3, "b", 1)], 2)
+    assert f"{uid(2)} names it in the hint same_host" in plan["stuck"][0]["reason"]
+
+
+def test_followers_restart_after_those_that_they_follow(offline):
+    chain = host("a", vm(1), vm(2, 1, 2, **follows(1)), vm(3, 1, 4, **follows(2)))
+    pair = host("c", vm(4, group=uid(99)), vm(5, group=uid(99), **follows(4)))
+    fleet = many(chain, host("b"), pair, groups=[{"uuid": uid(99), "policy": "affinity"}])
+    assert offline(fleet, "plan", "failover")["failures"] == []
+
+
+def test_a_group_on_two_nodes_is_not_called_impossible(offline):
+    nodes = [host("a", vm(number, group=uid(99)), node=f"a{number}") for number in (1, 2)]
+    fleet = many(*nodes, host("b"), groups=[{"uuid": uid(99), "policy": "affinity"}])
+    (failure,) = offline(fleet, "plan", "failover")["failures"]
+    assert [each["impossible"] for each in failure["stuck"]] == [False, False]
+
+
+def test_a_request_that_the_config_now_refuses_holds_up_only_its_instance(offline):
+    odd = vm(1, 4, request={"hints": {"query": '["=", "$vcpus_total", 8]'}})
+    fleet = many(host("a", odd, vm(2, request={"hints": {"group": uid(99)}})), host("b", vm(3, 4)))
+    plan = offline(fleet, "plan", "drain", "a")
+    assert (moves_of(plan), "JsonFilter" in plan["stuck"][0]["reason"]) == ([(2, "b", 1)], True)
+    assert offline(fleet, "explain", "--vcpus", 8, "--ram", 1024)["selections"] is None
+
+
+def test_a_request_without_an_image_keeps_the_reported_properties(offline):
+    arm = vm(1, image_properties={"hw_architecture": "aarch64"}, request={"project_id": "p"})
+    fleet = many(host("a", arm), host("b", supported_instances=[["x86_64", "kvm", "hvm"]]))
+    assert offline(fleet, "plan", "drain", "a")["moves"] == []
+
+
+def test_a_group_may_be_named_only_by_the_request(offline):
+    member = {"request": {"group": {"uuid": uid(99), "policy": "anti-affinity"}}}
+    fleet = many(host("a", vm(1, **member)), host("b", vm(2, **member)))
+    assert (offline(fleet, "plan", "drain", "a")["moves"], offline.status) == ([], 1)
+    offline(many(host("a", vm(1, group=uid(98), **member))), "plan", "drain", "a")
+    assert (offline.status, "is not the instance's group" in offline.errors) == (2, True)
+
+
+def test_a_host_is_not_empty_until_a_move_away_has_ended(offline):
+    plan = offline(many(host("a", vm(1)), host("b", vm(1, pending=True))), "plan", "drain", "a")
+    assert (plan["complete"], [each["instance"] for each in plan["stuck"]]) == (False, [uid(1)])
+
+
+def test_failover_warns_of_a_group_whose_policy_is_unknown(offline):
+    offline(many(host("a", vm(1, group=uid(99))), host("b")), "plan", "failover")
+    assert "The policy of 1 group is not known" in offline.errors

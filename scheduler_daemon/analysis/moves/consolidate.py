@@ -15,7 +15,7 @@ _MOST_FAILURES = 300  # hosts that are tried in vain
 
 
 def consolidate(planner: Planner, most: int, progress: Progress) -> MovePlan:
-    """Find up to `most` moves that empty the most hosts. No host that is empty is given an instance."""
+    """Find up to `most` moves that empty the most hosts."""
     start, hosts = Draft(planner), failure_domains(planner.view, None, "").values()
     counts, candidates = start.fleet.num_instances, []
     for rows in (each for each in hosts if 0 < counts[each].sum() <= most):
@@ -53,8 +53,8 @@ def _empty_in_turn(
     for rows, units in candidates:
         if _count(units) > most - draft.moved_instances or any(each.row in rows for each in draft.moves):
             continue
-        others = in_use > fleet.mask_of(rows)
-        for among in [others > next_in_turn, others][not spares_the_next :]:
+        others = in_use & ~fleet.mask_of(rows)
+        for among in [others & ~next_in_turn, others] if spares_the_next else [others]:
             if not (found := evacuate(draft, units, among, _STEPS)).stuck:
                 draft.adopt(found.draft)
                 in_use = others

@@ -97,12 +97,12 @@ class Draft:
     def verdicts(self, unit: Unit, among: Mask, *, weigh: bool = False) -> Iterator[Verdict]:
         """Judge the hosts for each of a unit's instances alone, among those that suit the ones before it."""
         among = self._respecting_hints(unit, among)
-        for spec in unit.specs:
-            yield (
-                verdict := self.judge(
-                    leading_its_group(spec) if self._leads(unit) else spec, among, weigh=weigh
-                )
-            )
+        for index, spec in enumerate(unit.specs):
+            if index and unit.turn:  # it may follow an earlier member, which has not moved yet
+                hints = {key: each for key, each in spec.scheduler_hints.items() if key != "same_host"}
+                spec = replace(spec, scheduler_hints=hints)
+            verdict = self.judge(leading_its_group(spec) if self._leads(unit) else spec, among, weigh=weigh)
+            yield verdict
             among = verdict.funnel.left
 
     def targets(self, unit: Unit, among: Mask) -> Mask:
@@ -171,7 +171,14 @@ class Draft:
             return False
         return len(self.planner.fleet.members_of(unit.instances[0].group)) == len(unit.specs)
 
+    def is_tied(self, unit: Unit) -> bool:
+        """Return whether other instances decide where a unit may go, so that a refusal now proves nothing."""
+        group = unit.specs[0].instance_group
+        if group and group.policy == "affinity" and not unit.turn:
+            return len(self.planner.fleet.members_of(group.uuid)) != len(unit.specs)
+        return bool(unit.turn)
+
     def _respecting_hints(self, unit: Unit, among: Mask) -> Mask:
         if not (others := self.planner.hinting_at(unit, "different_host")):
             return among
-        return among > self.fleet.is_host(each.host for uuid in others for each in self.view.nodes_of(uuid))
+        return among & ~self.fleet.is_host(each.host for uuid in others for each in self.view.nodes_of(uuid))

@@ -13,7 +13,7 @@ from scheduler_daemon.analysis.moves.exhaustive import Goal, Rank, improved
 from scheduler_daemon.analysis.moves.making_way import Newcomer, Tactic, WayMaker, by_memory
 from scheduler_daemon.analysis.moves.plan import MovePlan
 from scheduler_daemon.analysis.moves.planner import Planner
-from scheduler_daemon.analysis.moves.stuck import Proofs, stuck, uuids_of, why_not
+from scheduler_daemon.analysis.moves.stuck import Proofs, Stuck, stuck, uuids_of, why_not
 from scheduler_daemon.analysis.moves.units import Unit
 from scheduler_daemon.analysis.moves.waves import in_waves
 from scheduler_daemon.fleet.column_cache import Mask
@@ -29,24 +29,57 @@ def drain(planner: Planner, rows: Collection[int], progress: Progress) -> MovePl
     start = Draft(planner)
     among, everything = ~start.fleet.mask_of(rows), [each for row in rows for each in planner.units_on(row)]
     units = [each for each in everything if not each.obstacle]
-    proofs, best = Proofs(start, units, among), None
+    proofs, kept = Proofs(start, units, among), dict[Unit, str]()
+    while True:
+        best = _search(start, [each for each in units if each not in kept], among, proofs, progress)
+        if (followed := _followed_by_the_stuck(best)).keys() <= kept.keys():
+            break
+        kept |= followed
+    waves, after = in_waves(planner, best.moves)
+    left = []
+    for unit in (each for each in everything if not after.has_moved(each)):
+        proof = unit.obstacle or proofs.against(unit)
+        reason = kept.get(unit) or proof or why_not(after, unit, among)
+        left += stuck(uuids_of(unit), reason, impossible=bool(proof))
+    left += _under_way(planner, rows, {uuid for unit in everything for uuid in uuids_of(unit)})
+    return MovePlan(waves, after, not left, left)
+
+
+def _search(start: Draft, units: list[Unit], among: Mask, proofs: Proofs, progress: Progress) -> Draft:
+    best = None
     for attempt in _attempts(start, units, among, proofs):
         progress(1)
         best = attempt if best is None or attempt.rank < best.rank else best
         if not best.stuck and len(best.draft.moves) == len(units):
             break  # nothing moves less than just these
     assert best
-    waves, after = in_waves(planner, improved(start, best.draft, _goal(units, among)).moves)
-    left = []
-    for unit in (each for each in everything if not after.has_moved(each)):
-        proof = unit.obstacle or proofs.against(unit)
-        left += stuck(uuids_of(unit), proof or why_not(after, unit, among), impossible=bool(proof))
-    nodes, listed = {planner.view.records[row].node for row in rows}, {each.instance for each in left}
-    arriving = [
-        uuid for uuid, claim in planner.view.claims.items() if claim.node in nodes and uuid not in listed
+    return improved(start, best.draft, _goal(units, among))
+
+
+def _followed_by_the_stuck(draft: Draft) -> dict[Unit, str]:
+    """Return the units whose moves would leave behind an instance that must be beside them, and why."""
+    planner = draft.planner
+    moves = {uuid: move for move in draft.moves for uuid in uuids_of(move.unit)}
+    targets = {uuid: planner.view.records[move.row].host for uuid, move in moves.items()}
+    return {
+        moves[each.moved].unit: f"{each.owner} names it in the hint {each.hint}, and could not go with it"
+        for each in planner.hints.broken_by(targets, planner.view)
+    }
+
+
+def _under_way(planner: Planner, rows: Collection[int], planned: set[str]) -> list[Stuck]:
+    """Return the instances that are arriving at these nodes, or have not yet left them."""
+    view = planner.view
+    nodes = {view.records[row].node for row in rows}
+    arriving = [uuid for uuid, claim in view.claims.items() if claim.node in nodes and uuid not in planned]
+    running = {
+        each.uuid for row in rows if view.records[row].is_alive for each in view.reported_instances(row)
+    }
+    leaving = sorted(running.difference(planned, arriving))
+    return [
+        *stuck(arriving, "it is still being built here, or moved here", impossible=True),
+        *stuck(leaving, "it is being moved away, and that may yet fail", impossible=False),
     ]
-    left += stuck(arriving, "it is still being built here, or moved here", impossible=True)
-    return MovePlan(waves, after, not left, left)
 
 
 def _attempts(start: Draft, units: list[Unit], among: Mask, proofs: Proofs) -> Iterator[Evacuation]:

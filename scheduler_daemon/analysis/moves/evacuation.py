@@ -27,15 +27,11 @@ def hardest_first(draft: Draft, units: Sequence[Unit], among: Mask) -> list[Unit
     for unit in units:
         if unit.kind not in counts:
             counts[unit.kind] = int(draft.targets(unit, among).sum())
-    return sorted(largest_first(units), key=lambda each: (_follows(each), counts[each.kind]))
+    return sorted(largest_first(units), key=lambda each: (each.turn, counts[each.kind]))
 
 
 def largest_first(units: Sequence[Unit]) -> list[Unit]:
-    return sorted(units, key=lambda each: (not _follows(each), each.size), reverse=True)
-
-
-def _follows(unit: Unit) -> bool:
-    return any("same_host" in each.scheduler_hints for each in unit.specs)
+    return sorted(units, key=lambda each: (-each.turn, each.size), reverse=True)
 
 
 def move_somewhere(draft: Draft, unit: Unit, among: Mask, *, by_weight: bool = False) -> bool:
@@ -60,7 +56,7 @@ def evacuate(start: Draft, units: Sequence[Unit], among: Mask, steps: int) -> Ev
     ordered = hardest_first(start, units, among)
     if not (first := one_by_one(start, ordered, among)).stuck:
         return first
-    hopeless = [each for each in first.stuck if not _follows(each) and not start.targets(each, among).any()]
+    hopeless = [each for each in first.stuck if not each.turn and not start.targets(each, among).any()]
     if len(hopeless) == len(first.stuck) or len(ordered) > _DEEPEST:
         return first
     search = _Backtracking([each for each in ordered if each not in hopeless], among, steps)

@@ -81,8 +81,11 @@ def _stuck_without(planner: Planner, rows: Collection[int], room: _SpareRoom) ->
     if not one_by_one(start, largest_first(doubtful), among).stuck:
         return left
     after, without_room, is_exhaustive = evacuate(start, units, among, _STEPS)
+    is_exhaustive = is_exhaustive and not any(map(start.is_tied, units))
     for unit in without_room:
-        if start.targets(unit, among).any():
+        if start.is_tied(unit):
+            left += stuck(uuids_of(unit), why_not(after, unit, among), impossible=False)
+        elif start.targets(unit, among).any():
             reason = f"it fits alone, but not with the others: then, {why_not(after, unit, among)}"
             left += stuck(uuids_of(unit), reason, impossible=is_exhaustive)
         else:

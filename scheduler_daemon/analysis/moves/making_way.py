@@ -101,7 +101,8 @@ class WayMaker:
             if record is not self._draft.view.records[row]:
                 continue
             if isinstance(item, int):
-                self._nodes -= item == 1
+                if item == 1:  # the first look at this node
+                    self._nodes -= 1
                 if item <= most and self._nodes >= 0:
                     self._expand(row, item)
             elif _count(item) <= most and (trial := self._try(row, item, most)):
@@ -153,7 +154,7 @@ class WayMaker:
         if not (self._tactic.chains or all(self._targets_of(each).any() for each in units)):
             return None
         self._tries -= 1
-        trial, elsewhere = self._draft.fork(), self._among > self._draft.fleet.mask_of([row])
+        trial, elsewhere = self._draft.fork(), self._among & ~self._draft.fleet.mask_of([row])
         spare = most - _count(units)
         for unit in units:
             targets = trial.tightest(unit, trial.targets(unit, elsewhere), self._tactic.tight_in)

@@ -1,7 +1,7 @@
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
+from scheduler_daemon.analysis.moves.hints import InstanceHints
 from scheduler_daemon.analysis.moves.requests import MoveRequests
 from scheduler_daemon.analysis.moves.units import Unit, units_on
 from scheduler_daemon.engine.policy import Policy
@@ -9,8 +9,6 @@ from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.model.request import INSTANCE_HINTS
 from scheduler_daemon.model.snapshot import FleetSnapshot
-
-_FILTERS = {"same_host": "SameHostFilter", "different_host": "DifferentHostFilter"}
 
 
 class Planner:
@@ -22,17 +20,7 @@ class Planner:
         self.records = dict(snapshot.boot_records)
         self.requests = MoveRequests(policy, self.records, snapshot.groups)
         self._units: dict[int, tuple[bytes, list[Unit]]] = {}
-        # The daemon checks a hint only when its own instance moves. Moving the other must keep it too.
-        self._hinted_by: dict[str, dict[str, list[str]]] = {
-            hint: defaultdict(list) for hint in INSTANCE_HINTS
-        }
-        honoured = [
-            hint for hint, name in _FILTERS.items() if any(each.name == name for each in policy.filters)
-        ]
-        for uuid, record in self.records.items():
-            for hint in honoured if record.request and record.request.scheduler_hints else ():
-                for other in record.request.scheduler_hints.get(hint, ()) if record.request else ():
-                    self._hinted_by[hint][other.lower()].append(uuid)
+        self.hints = InstanceHints(policy, self.records)
 
     def units_on(self, row: int) -> list[Unit]:
         listed = self.view.records[row].instances
@@ -43,9 +31,10 @@ class Planner:
 
     def hinting_at(self, unit: Unit, hint: str) -> Sequence[str]:
         """Return the instances whose hint names one of the unit's."""
-        others: Mapping[str, list[str]] = self._hinted_by[hint]
-        return [uuid for each in unit.instances for uuid in others.get(each.uuid, ())] if others else ()
+        return [uuid for each in unit.instances for uuid in self.hints.owners(hint, each.uuid)]
 
     def _marked(self, unit: Unit) -> Unit:
-        is_hinted = any(self.hinting_at(unit, hint) for hint in INSTANCE_HINTS)
-        return replace(unit, kind=unit.instances[0].uuid) if is_hinted else unit
+        turn = max(self.hints.turn_of(each.uuid) for each in unit.instances)
+        if turn or any(self.hinting_at(unit, hint) for hint in INSTANCE_HINTS):
+            return replace(unit, kind=unit.instances[0].uuid, turn=turn)
+        return unit

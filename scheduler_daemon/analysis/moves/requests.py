@@ -20,7 +20,6 @@ from scheduler_daemon.model.request import (
     Destination,
     Flavor,
     HardPolicy,
-    Image,
     RequestSpec,
     ServerGroup,
 )
@@ -47,29 +46,39 @@ class MoveRequests:
     def kind_of(self, table: FleetTable, row: int, instance: Instance) -> Hashable:
         """Return a key that is equal for instances whose moves ask the same, their groups aside."""
         request = self.booted_with(instance.uuid)
-        origin = (
-            id(request)
-            if request
-            else (self._zone(table, row), instance.flavor, *instance.image_properties.items())
-        )
+        origin = id(request) if request else (self._zone(table, row), instance.flavor)
         place = (
             canonical_json((instance.numa, instance.pci_devices))
             if instance.numa or instance.pci_devices
             else b""
         )
-        return origin, table.cells[row], *instance.resources.items(), place
+        return (
+            origin,
+            table.cells[row],
+            place,
+            *instance.resources.items(),
+            *instance.image_properties.items(),
+        )
 
     def spec_for(self, table: FleetTable, row: int, instance: Instance) -> RequestSpec:
         """Return the request that moves an instance off its node, or raise InvalidRequest."""
         if (spec := self._known.get(kind := self.kind_of(table, row, instance))) is None:
             spec = self.booted_with(instance.uuid) or _like(instance, self._zone(table, row))
-            spec = self._covering(spec, instance)
+            spec = self._covering(_with_image_of(instance, spec), instance)
+            hints = {key: each for key, each in spec.scheduler_hints.items() if key != "group"}
             destination = replace(
                 spec.requested_destination or Destination(), cell=Cell(uuid=table.cells[row])
             )
-            spec = self._known[kind] = replace(spec, requested_destination=destination)
+            spec = replace(
+                spec, requested_destination=destination, scheduler_hints=hints, instance_group=None
+            )
+            self._policy.demands.of(spec)  # it raises if the present config would refuse the request
+            self._known[kind] = spec
         host, group = table.records[row].host, self.group_of(instance)
-        return replace(spec, instance_uuid=instance.uuid, ignore_hosts=[host], instance_group=group)
+        spec = replace(spec, instance_uuid=instance.uuid, ignore_hosts=[host], instance_group=group)
+        if group:
+            self._policy.demands.of(spec)
+        return spec
 
     def _zone(self, table: FleetTable, row: int) -> str:
         return min(table.memberships[row].zones(self._policy.settings.general.default_availability_zone))
@@ -102,13 +111,16 @@ class MoveRequests:
 
 
 def _like(instance: Instance, zone: str) -> RequestSpec:
+    flavor = Flavor(name=instance.flavor, vcpus=0, memory_mb=0)
+    return RequestSpec(flavor=_sized(flavor, instance, {}), availability_zone=zone)
+
+
+def _with_image_of(instance: Instance, spec: RequestSpec) -> RequestSpec:
+    """Return the request with the image properties that only the instance's report has."""
     properties: dict[str, Any] = dict(instance.image_properties)
     if "traits_required" in properties:  # a report has this list as text
         properties["traits_required"] = re.findall("[A-Z0-9_]+", properties["traits_required"])
-    flavor = Flavor(name=instance.flavor, vcpus=0, memory_mb=0)
-    return RequestSpec(
-        flavor=_sized(flavor, instance, {}), image=Image(properties=properties), availability_zone=zone
-    )
+    return replace(spec, image=replace(spec.image, properties=properties | spec.image.properties))
 
 
 def _sized(flavor: Flavor, instance: Instance, asked: Mapping[str, int]) -> Flavor:

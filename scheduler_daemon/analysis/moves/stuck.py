@@ -60,8 +60,8 @@ class Proofs:
 
     def _proofs(self, unit: Unit) -> Iterator[str]:
         start, among = self._start, self._among
-        if any("same_host" in each.scheduler_hints for each in unit.specs):
-            return  # it can go wherever the other instance does
+        if start.is_tied(unit):
+            return
         rows = could_ever_take(next(start.verdicts(unit, among)), among)
         if not rows.any():
             yield why_not(start, unit, among)

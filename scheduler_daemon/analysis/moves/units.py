@@ -19,6 +19,7 @@ class Unit:
     resources: dict[str, int]  # in all
     kind: Hashable  # equal for units that can take each other's place
     obstacle: str = ""  # why it can go nowhere
+    turn: int = 0  # above 0 if it follows others by `same_host`, and then above their turns
 
     @property
     def memory_mb(self) -> int:

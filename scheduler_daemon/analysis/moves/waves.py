@@ -1,6 +1,6 @@
 """The moves of a wave run together, so each must be accepted while all of them hold both their ends."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from scheduler_daemon.analysis.moves.draft import Draft, Move
 from scheduler_daemon.analysis.moves.planner import Planner
@@ -24,11 +24,10 @@ def in_waves(planner: Planner, moves: Sequence[Move]) -> tuple[list[list[Move]],
 
 def _next_wave(draft: Draft, waiting: list[Move]) -> list[Move]:
     pending, wave = draft.fork(), []
-    closed: set[Hashable] = (
-        set()
-    )  # the nodes that may take no more in this wave, and what must wait for the next
-    touched: set[int] = set()
-    reserved: set[int] = set()
+    closed: set[int] = set()  # the nodes of moves that must wait, which no later move may fill first
+    blocked: set[tuple[str, str]] = set()  # the ties whose other moves must wait for the next wave
+    touched: set[int] = set()  # both ends of each move in the wave
+    reserved: set[int] = set()  # the nodes whose parts a move in the wave takes
     for unit, row, planned in waiting:
         ties = _ties(draft.planner, Move(unit, row, planned))
         # Where on a node an instance goes depends on what else is there, and so on the order within the wave.
@@ -36,7 +35,7 @@ def _next_wave(draft: Draft, waiting: list[Move]) -> list[Move]:
             each.instance.numa or each.instance.pci_devices or _on_children(each.parts) for each in planned
         )
         is_free = not (
-            row in closed or ties & closed or {row, unit.row} & reserved or (takes_parts and row in touched)
+            row in closed or ties & blocked or {row, unit.row} & reserved or (takes_parts and row in touched)
         )
         if is_free and (claims := pending.claims_for(unit, row)):
             wave.append(Move(unit, row, claims))
@@ -44,9 +43,10 @@ def _next_wave(draft: Draft, waiting: list[Move]) -> list[Move]:
                 pending.view.assume(claim)
             touched |= {row, unit.row}
             reserved |= {row} if takes_parts else set()
-            closed |= {each for each in ties if each[0] != "anti-affinity"}
+            blocked |= {each for each in ties if each[0] != "anti-affinity"}
         else:
-            closed |= {row, unit.row, *ties}
+            closed |= {row, unit.row}
+            blocked |= ties
     return wave
 
 

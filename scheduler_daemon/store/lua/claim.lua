@@ -223,8 +223,15 @@ for _, claim in ipairs(claims) do
   local old = held[uuid]
   if booted then
     local last, placed = get_json('boot_records', uuid), {node = claim.node, time = math.floor(now / 1000), policy = call.policy}
-    local before = last and #nodes_listing(uuid) > 0 and without_history(not (old and old.recorded) and last or last.before)
-    put_record(uuid, last, {request = booted.digest, basis = booted.basis, placed = placed, before = before or nil})
+    local record, is_running = {request = booted.digest, basis = booted.basis, placed = placed}, #nodes_listing(uuid) > 0
+    if is_running and last and old and old.recorded then
+      record.before = last.before -- `last` is that of the claim which this one replaces
+    elseif is_running then
+      record.before = without_history(last) or nil
+    end
+    -- A plan moves an instance whose request is unknown by a guess, which must not pass for the real one.
+    if is_running and call.direct and not (last and last.request) then record.request, record.basis = nil, nil end
+    put_record(uuid, last, record)
     claim.recorded = true
   end
   if old then erase_claim(old, old.digest ~= call.digest and '' or nil) end
