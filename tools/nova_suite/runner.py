@@ -1,6 +1,7 @@
 """Run some of Nova's functional tests in this process, and print a line for each."""
 
 import argparse
+import faulthandler
 import gc
 import importlib
 import logging
@@ -54,6 +55,8 @@ def find(name):
 
 def run(name, redis_url, options):
     """Return a test's outcome, and one line that says more."""
+    # Nova's own timeout does not cover its teardown, which can wait for ever on an idle thread pool.
+    faulthandler.dump_traceback_later(300, exit=True, file=sys.__stderr__)
     import testtools
 
     from tools.nova_suite.deployment import Deployment
