@@ -53,13 +53,19 @@ class Claimant:
 
     @classmethod
     def of_select(cls, call: SelectCall, context: Context) -> Self:
-        digest = digest_of(call.spec, call.instance_uuids)
+        digest = _digest_of_call(call)
         return cls(digest, digest_of(digest, context.request_id), Origin.of(context), is_direct=False)
 
     @classmethod
     def of_direct_claim(cls, call: SelectCall, context: Context, node_uuid: str) -> Self:
-        digest = digest_of(call.spec, call.instance_uuids, node_uuid)
+        digest = _digest_of_call(call, node_uuid)
         return cls(digest, digest_of(digest, context.request_id), Origin.of(context), is_direct=True)
+
+
+def _digest_of_call(call: SelectCall, *more: str) -> str:
+    """Stored claims have digests that do not cover the networks, and a repeat must still match them."""
+    spec = msgspec.structs.replace(call.spec, requested_networks=msgspec.UNSET)
+    return digest_of(spec, call.instance_uuids, *more)
 
 
 class Provenance(NamedTuple):
