@@ -13,9 +13,13 @@ from tools.nova_cloud.http_calls import http
 
 def nova_api():
     del sys.argv[1:]  # or it would take gunicorn's arguments for its own
-    from nova.api.openstack import wsgi_app
+    try:
+        from nova.wsgi.osapi_compute import application
+    except ModuleNotFoundError:  # before release 30
+        from nova.api.openstack.compute.wsgi import init_application
 
-    return wsgi_app.init_application("osapi_compute")
+        return init_application()
+    return application
 
 
 def keystone():
