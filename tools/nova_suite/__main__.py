@@ -74,8 +74,11 @@ class Results:
             if unanswered:
                 noise.seek(0)
                 print(noise.read()[-3000:], file=sys.stderr)
-        for test in unanswered:
-            self._note("FAIL", test, f"its process ended with {process.returncode}")
+        if unanswered:
+            fatal, *others = unanswered
+            self._note("FAIL", fatal, f"its process ended with {process.returncode}")
+            if others:
+                self.run(others)
 
     def run_failures_again(self):
         """Nova's tests wait five seconds for an operation, which a busy machine can exceed."""
