@@ -1,10 +1,11 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from oslo_utils import timeutils
 
 from scheduler_daemon.formats.nova_objects import DATA
 from scheduler_daemon.model.image_properties import canonical_properties
@@ -119,7 +120,7 @@ class Changes(NamedTuple):
 
 
 def utc_now() -> datetime:
-    return datetime.now(UTC).replace(tzinfo=None)
+    return timeutils.utcnow()
 
 
 class CellTables:

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from functools import partial
 
 from scheduler_daemon import api
+from scheduler_daemon.store.client import Store
+from scheduler_daemon.store.unconfirmed_writes import watch_writes
 from tools.nova_cloud.admin import LARGE, SMALL, check
 from tools.nova_cloud.cloud import HOSTS
 
@@ -31,6 +33,8 @@ def placement_away(admin):
     finally:
         trap.unlink(missing_ok=True)
         os.killpg(admin.plane.processes["placement"].popen.pid, signal.SIGCONT)
+    store = Store(api.Config([admin.cloud.config_file]).settings)
+    admin.until("the watch for late writes to end", lambda: not watch_writes(store), 60)
 
 
 @contextmanager
