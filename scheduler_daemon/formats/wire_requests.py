@@ -124,6 +124,9 @@ def spec_object(spec: RequestSpec) -> dict[str, Any]:
         del data["instance_uuid"]
     if (networks := data.pop("network_metadata")) is not None:
         data["network_metadata"] = wrap("NetworkMetadata", "1.0", networks)
+    if requested := data.pop("requested_networks"):
+        objects = [wrap("NetworkRequest", "1.3", each) for each in requested]
+        data["requested_networks"] = wrap("NetworkRequestList", "1.1", {"objects": objects})
     return wrap("RequestSpec", "1.15", data)
 
 

@@ -9,7 +9,7 @@ from nova import context, exception, objects, rpc
 from nova.scheduler.rpcapi import SchedulerAPI
 
 from scheduler_daemon.formats.wire_requests import spec_object
-from scheduler_daemon.model.request import NetworkMetadata
+from scheduler_daemon.model.request import NetworkMetadata, NetworkRequest
 from tests.builders import spec
 from tests.harness.processes import wait_for
 from tests.nova_reference.nova_side import configured, request_spec
@@ -150,3 +150,9 @@ def test_nova_reads_the_spec_that_our_client_sends(networks):
     read = objects.RequestSpec.obj_from_primitive(sent)
     physnets = read.network_metadata.physnets if "network_metadata" in read else None
     assert (read.flavor.vcpus, physnets) == (3, networks and {"storage"})
+
+
+def test_nova_reads_the_requested_networks_that_our_client_sends():
+    sent = spec_object(spec(requested_networks=[NetworkRequest(network_id=CELL)]))
+    read = objects.RequestSpec.obj_from_primitive(sent)
+    assert [each.network_id for each in read.requested_networks] == [CELL]
