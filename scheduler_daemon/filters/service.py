@@ -28,7 +28,11 @@ class ComputeFilter(StaticFilter):
 
     def reason(self, host: HostState, request: Request) -> str:
         if host.up:
-            return "is in a disabled cell" if CELL_DISABLED_TRAIT in host.traits else "is disabled"
+            return (
+                "is in a disabled cell, or not mapped to its cell"
+                if CELL_DISABLED_TRAIT in host.traits
+                else "is disabled"
+            )
         return "is forced down" if host.service["forced_down"] else "is down: its agent is silent"
 
     def causes(self, fleet: Fleet, request: Request, rejected: Mask) -> Mapping[str, int]:

@@ -187,12 +187,12 @@ class CellSync(Poller):
     def _is_as_stored(self, name: str, member: ComputeNode, cell: Cell) -> bool:
         """Return whether the last leader's report of a node still stands, as far as its service shows."""
         stored = self._inherited.get(name)
-        is_disabled = member.disabled or cell.disabled
+        takes_only_moves = cell.disabled or not member.is_mapped
         return bool(
             stored
             and (stored.uuid, stored.host) == (member.uuid, member.host)
             and (DISABLED_TRAIT in stored.traits, CELL_DISABLED_TRAIT in stored.traits)
-            == (is_disabled, cell.disabled and not member.disabled)
+            == (member.disabled or takes_only_moves, takes_only_moves and not member.disabled)
             and member.up
         )
 

@@ -51,6 +51,9 @@ _FINGERPRINT = sa.select(
 _SERVICES = sa.select(_services.c.host, _services.c.disabled, _is_down, _services.c.version).where(
     _is_compute
 )
+_ONCE_DELETED = sa.select(_services.c.host).where(
+    _services.c.binary == "nova-compute", _services.c.deleted != 0
+)
 _NODE_NAMES = sa.select(*_nodes.c["hypervisor_hostname", "id", "uuid", "host"]).where(_nodes.c.deleted == 0)
 _NODES = sa.select(_nodes).where(_nodes.c.id.in_(KEYS))
 _DEVICES = sa.select(_devices).where(
@@ -91,6 +94,7 @@ class ComputeNode(NamedTuple):
     disabled: bool
     up: bool
     version: int  # of its service
+    is_mapped: bool  # to its cell; if not, Nova can move an instance there, but cannot build one
 
 
 class Move(NamedTuple):
@@ -135,6 +139,7 @@ class CellTables:
     def members(self, hosts: Collection[str], providers: Mapping[str, str]) -> dict[str, ComputeNode]:
         """Return the nodes of these hosts, by name. One with no service is down.
 
+        A host whose service was deleted and made again counts too, though Nova has yet to map it again.
         A host that was renamed or moved leaves a stale row of the same name. `providers` gives the UUID that
         Placement has for each name, which tells the live row, even when that is in another cell.
         """
@@ -142,10 +147,13 @@ class CellTables:
             host: (bool(disabled), not is_down, version or 0)
             for host, disabled, is_down, version in self.database.rows(_SERVICES, **self._living_span())
         }
+        remade = {host for (host,) in self.database.rows(_ONCE_DELETED) if host in services}
         found: dict[str, ComputeNode] = {}
         for name, number, uuid, host in self.database.rows(_NODE_NAMES):
-            if name and uuid and host in hosts and providers.get(name, uuid.lower()) == uuid.lower():
-                node = ComputeNode(number, uuid.lower(), host, *services.get(host, (False, False, 0)))
+            is_known = host in hosts or host in remade
+            if name and uuid and is_known and providers.get(name, uuid.lower()) == uuid.lower():
+                condition = services.get(host, (False, False, 0))
+                node = ComputeNode(number, uuid.lower(), host, *condition, is_mapped=host in hosts)
                 if name not in found or (node.up, node.id) > (found[name].up, found[name].id):
                     found[name] = node
         return found

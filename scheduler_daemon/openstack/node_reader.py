@@ -177,7 +177,7 @@ def _report(held: Holdings, member: ComputeNode, cell: Cell, row: Any, devices: 
 def _traits(root: Provider, member: ComputeNode, cell: Cell) -> set[str]:
     # The service's row decides, since a compute that is down cannot bring its trait up to date.
     traits = {*root.traits} - {DISABLED_TRAIT, CELL_DISABLED_TRAIT}
-    if member.disabled or cell.disabled:
+    if member.disabled or cell.disabled or not member.is_mapped:
         traits |= {DISABLED_TRAIT} if member.disabled else {DISABLED_TRAIT, CELL_DISABLED_TRAIT}
     if member.version < _NOVA_33 and not traits.isdisjoint(_TPM_VERSIONS):
         # Older computes do not name their TPM's models, or the one way in which they keep its secret.

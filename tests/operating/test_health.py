@@ -89,13 +89,19 @@ def test_why_shows_placements_refusals_and_claims_from_a_bounded_history(
         r"claim ends in 10 min.*Claimed on.*Placed on.*Refused.*2 lack VCPU \(asked 9\)", text, re.DOTALL
     )
     assert redis_server.client.hlen(f"{deployment.prefix}:decisions") == 3
-    schedctl("why", uid("forgotten"), status=1)
+    forgotten = schedctl("why", uid("forgotten"))
+    assert (forgotten["decisions"], forgotten["placed"]["node"]) == ([], "h1")
+    schedctl("why", uid("never seen"), status=1)
     schedctl("why", "*", status=2)
 
 
 def test_metrics_are_summed_over_workers_and_outlast_them(deployment, config, client):
     monitor = Monitor(deployment)
-    watched = {"flavors": "m1.small=0", "request_file": EXAMPLES / "requests/small.yaml"}
+    watched = {
+        "flavors": "m1.small=0",
+        "failover_interval": 1,
+        "request_file": EXAMPLES / "requests/small.yaml",
+    }
     deployment.configure(scheduler={"workers": 2, "claim_ttl": 5}, capacity=watched)
     api.load_fleet(config, MIXED)
     daemon = deployment.start_daemon()
@@ -129,6 +135,7 @@ def test_metrics_are_summed_over_workers_and_outlast_them(deployment, config, cl
     assert rules == {"ComputeFilter": 8, "CapacityFilter": 2, "AvailabilityZoneFilter": 2}
     assert [monitor.value("stage_seconds_count", stage=stage) for stage in ("total", "claim")] == [10, 6]
     wait_for(lambda: monitor.value("capacity_fits", flavor="m1.small") is not None)
+    wait_for(lambda: monitor.value("failover_hosts_not_survived") is not None)
     assert_dashboard_and_alerts_use_only(monitor.samples())
 
 

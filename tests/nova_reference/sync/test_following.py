@@ -52,6 +52,15 @@ def test_the_aggregates_are_novas_and_no_others(cloud, mirror):
     wait_for(lambda: not mirror.snapshot.aggregates)
 
 
+def test_a_host_whose_service_was_made_again_takes_only_moves_until_it_is_mapped(cloud, mirror):
+    cloud.cell.insert("services", host="a", binary="nova-compute", deleted=1)
+    cloud.add_host("a", mapped=False)
+    mirror.start()
+    assert "CUSTOM_CELL_DISABLED" in mirror.node("a").traits
+    cloud.api.insert("host_mappings", host="a", cell_id=cloud.cell_ids["one"])
+    wait_for(lambda: not mirror.node("a").traits)
+
+
 def test_hosts_come_and_go_also_while_no_sync_runs(cloud, mirror):
     cloud.add_host("a"), cloud.add_host("b")
     mirror.start(nova_sync={"placement_interval": 0.2})
