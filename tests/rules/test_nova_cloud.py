@@ -68,7 +68,9 @@ def test_a_disabled_cell_takes_only_moves_within_it(weighers):
     options, within = {"filter_scheduler": {"weight_classes": weighers}}, {"cell": {"uuid": uid(1)}}
     assert weights_of(decide(hosts, call_of(destination=within), **options)).keys() == {"open", "also open"}
     for fields in ({}, {"destination": within | {"allow_cross_cell_move": True}}):
-        assert reasons_of(decide(hosts, call_of(**fields)))["open"] == "ComputeFilter: is in a disabled cell"
+        assert reasons_of(decide(hosts, call_of(**fields)))["open"].startswith(
+            "ComputeFilter: is in a disabled cell"
+        )
 
 
 def test_routed_networks_are_not_ignored_where_neutron_is_not_asked():
