@@ -106,7 +106,7 @@ class Applier:
         together = {
             move: spec
             for move, spec in specs.items()
-            if spec.instance_group and spec.instance_group.policy == "affinity"
+            if spec.instance_group and spec.instance_group.shares_a_host
         }
         try:
             for move, spec in specs.items():

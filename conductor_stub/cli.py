@@ -133,7 +133,7 @@ def _conducting(arguments: argparse.Namespace, config: api.Config) -> Iterator[C
 def _show(printer: Printer, work: Callable[[], list[Outcome]]) -> bool:
     try:
         outcomes = work()
-    except api.NoValidHost as error:
+    except (api.NoValidHost, api.QuotaExceeded) as error:
         printer.refusal(error)
         return False
     for outcome in outcomes:

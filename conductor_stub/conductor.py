@@ -33,6 +33,7 @@ class Outcome(Struct):
     node: str | None = None
     selected: list[str] = []  # the primary, then the alternates
     steps: list[str] = []
+    evicted: list[str] = []
 
 
 class Conductor:
@@ -44,7 +45,39 @@ class Conductor:
         instances = call.instance_uuids or [str(uuids.uuid4()) for _ in range(spec.num_instances)]
         context = context or Context(project_id=spec.project_id, user_id=spec.user_id)
         selections = self._client.select_destinations(spec, instances, context=context)
-        return [self._build(spec, *each, context) for each in zip(instances, selections, strict=True)]
+        # Any instance on a node may need the room of a victim that another's selection names.
+        stopped = {
+            (each[0].node, victim): self._stop(each[0].node, victim)
+            for each in selections
+            for victim in each[0].evict
+        }
+        waiting = {node for (node, _), is_stopped in stopped.items() if not is_stopped}
+        outcomes = []
+        for uuid, choices in zip(instances, selections, strict=True):
+            node = choices[0].node
+            if node in waiting:
+                outcome = Outcome(
+                    uuid, "claimed", node, [each.node for each in choices], [f"claimed on {node}"]
+                )
+            else:
+                outcome = self._build(spec, uuid, choices, context)
+            outcome.evicted = [victim for victim in choices[0].evict if stopped[node, victim]]
+            outcome.steps[:0] = (
+                f"stopped {victim} on {node}"
+                if stopped[node, victim]
+                else f"{victim} must first be stopped by its own host"
+                for victim in choices[0].evict
+            )
+            outcomes.append(outcome)
+        return outcomes
+
+    def _stop(self, node: str, victim: str) -> bool:
+        """A victim may be running, or still a pending claim."""
+        self._client.release([victim])
+        is_stopped = self._computes.put(node, victim, None)
+        if is_stopped:
+            self._records.forget(victim)
+        return is_stopped
 
     def move(
         self, fleet: FleetSnapshot, uuid: str, new_spec: RequestSpec | None, to_host: str | None
@@ -60,6 +93,7 @@ class Conductor:
             else new_spec or old_spec or _spec_like(instance),
             instance_uuid=uuid,
             num_instances=1,
+            reservation=None,  # the instance keeps its own
             force_hosts=[],
             force_nodes=[],
             ignore_hosts=[] if to_host else [source.report.host],

@@ -39,6 +39,8 @@ def tour() -> list[Scene]:
         Scene("One instance gets a claimed host and two alternates", example("small.yaml")),
         Scene("Three web servers in an anti-affinity group get a host each", example("web-tier.yaml")),
         Scene("A build fails, and lands on an alternate", example("small.yaml"), failing_builds=1),
+        Scene("Batch work takes the idle GPUs of a zone", example("batch.yaml")),
+        Scene("An urgent job evicts one of those, and gets its room", example("urgent.yaml")),
         Scene("A request that fits nowhere is told why", example("too-big.yaml")),
     ]
 
@@ -66,7 +68,7 @@ def run(config: api.Config, fleet: api.FleetSnapshot, scenes: list[Scene], print
                 for outcome in conductor.boot(scene.call):
                     printer.outcome(outcome)
                     all_built &= outcome.state == "active"
-            except api.NoValidHost as error:
+            except (api.NoValidHost, api.QuotaExceeded) as error:
                 printer.refusal(error)
                 all_built = False
             formats = 2 if config.settings.notifications.notification_format == "both" else 1

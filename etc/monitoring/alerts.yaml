@@ -107,6 +107,13 @@ groups:
         annotations:
           summary: The failure of any of {{ $value }} hosts would leave instances with nowhere to restart.
           description: Run `schedctl plan failover`. This needs [capacity] failover_interval.
+      - alert: SchedulerReservationLostPlaces
+        expr: max(scheduler_lost_reserved_places) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Reservations have lost {{ $value }} places, and no other host has room for them.
+          description: Run `schedctl reservation list`.
       - alert: SchedulerOmitsSeries
         expr: max by (metric) (scheduler_omitted_series) > 0
         for: 30m

@@ -9,32 +9,27 @@ from msgspec.structs import replace
 
 from scheduler_daemon.analysis.free_room import FreeRoom
 from scheduler_daemon.engine.chain import rank_hosts
+from scheduler_daemon.engine.owners import draw_on, most_allowed, owners_of, reservation_for
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.engine.ranking import Ranking
 from scheduler_daemon.engine.shortlist import Funnel, Shortlist, Step
 from scheduler_daemon.filters.parts import NUMATopologyFilter, PciPassthroughFilter, ProvidersFilter
 from scheduler_daemon.filters.resources import CapacityFilter
 from scheduler_daemon.filters.shortages import shortages
-from scheduler_daemon.fleet.column_cache import Column, ColumnCache, Mask, Rows
+from scheduler_daemon.fleet.column_cache import Column, Mask, Rows
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.planning_view import PlanningView
-from scheduler_daemon.fleet.table import NOTHING
+from scheduler_daemon.fleet.reserved_rooms import lent, opened
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import InvalidRequest
-from scheduler_daemon.model.request import RequestSpec
+from scheduler_daemon.model.request import RequestSpec, SelectCall
+from scheduler_daemon.model.sharing import Owner, charged_for
 from scheduler_daemon.rules.request import Request, assigner_for, view_of, with_view
 from scheduler_daemon.rules.rule import Guarantee
 
 MOST_ONE_BY_ONE = 1_000_000
 
 _ROOM_RULES = (CapacityFilter, ProvidersFilter, PciPassthroughFilter, NUMATopologyFilter)
-_UNUSED = {
-    **dict.fromkeys(("reported", "pending", "parts"), NOTHING),
-    "instances": b"[]",
-    "claims": 0,
-    "num_io_ops": 0,
-    "disk_available_least": 2**40,
-}
 
 Progress = Callable[[int], object]  # it is told how many more instances have been placed
 
@@ -47,10 +42,11 @@ class Room:
     stopped_by: dict[str, Mask]  # by resource class, or else by rule
     free: FreeRoom
     stranded: FreeRoom  # what is free even then
+    allowed: int | None  # by the project's quota and the request's reservation
 
     @property
     def fits(self) -> int:
-        return int(self.counts.sum())
+        return int(self.counts.sum() if self.allowed is None else min(self.counts.sum(), self.allowed))
 
     def limits(self, among: Mask | Rows) -> dict[str, int]:
         counts = Counter({name: int(np.count_nonzero(mask[among])) for name, mask in self.stopped_by.items()})
@@ -71,8 +67,12 @@ class _Counter:
     def __init__(self, policy: Policy, view: PlanningView, spec: RequestSpec) -> None:
         if spec.is_rebuild:
             raise InvalidRequest("Invalid request: a rebuild takes no room")
-        self._policy, self._view, self._spec, self._demand = policy, view, spec, policy.demands.of(spec)
         context = Context(project_id=spec.project_id, user_id=spec.user_id)
+        owners = owners_of(policy, view, SelectCall(spec, ["one more"]), context)
+        self._owner, reservation = owners.get("one more", Owner()), reservation_for(view, owners)
+        self._draw = draw_on(policy, reservation) if reservation else None
+        view = opened(view, reservation) if reservation else lent(view) if spec.preemptible else view
+        self._policy, self._view, self._spec, self._demand = policy, view, spec, policy.demands.of(spec)
         self._request = Request(spec, self._demand, context, view, policy.settings)
         self._request.instance_uuid = "one more"
         self._random, group = np.random.default_rng(0), spec.instance_group
@@ -89,13 +89,27 @@ class _Counter:
         return counts, self._view.assume_many(self._demand.resources, counts)
 
     def count(self, progress: Progress | None) -> Room:
-        free = self._free(self._request)
+        free, allowed = self._free(self._request), self._allowed()
         counts, full = self.fill(progress)
         request = with_view(self._request, full)
         steps = self._pass(request)[0].steps
         eligible = self._eligible(steps, counts)
         stopped_by = self._obstacles(request, steps, eligible)
-        return Room(dict(self._demand.total), counts, eligible, stopped_by, free, self._free(request))
+        return Room(
+            dict(self._demand.total), counts, eligible, stopped_by, free, self._free(request), allowed
+        )
+
+    def _allowed(self) -> int | None:
+        """The kinds of device that an instance counts for depend on its host, so one is placed to see."""
+        if not (self._draw or self._view.locations.quotas):
+            return None
+        instance = self._spec.instance("", self._demand.total)
+        for row in self._pass(self._request)[1].rows[:1].tolist():
+            claim = assigner_for(Fleet(self._view, self._policy.ratio_keys), self._request).placement(
+                row, instance
+            )
+            instance = claim.instance if claim else instance
+        return most_allowed(self._view, self._owner, charged_for(instance), self._draw)
 
     def _pass(self, request: Request, *, weigh: bool = False) -> tuple[Funnel, Shortlist]:
         funnel = Funnel(np.ones(len(self._view), bool))
@@ -160,7 +174,7 @@ class _Counter:
                 eligible &= step.passes
         if (took_none := eligible & (counts == 0)).any():
             funnel = Funnel(took_none)
-            emptied = with_view(self._request, _emptied(self._view, took_none))
+            emptied = with_view(self._request, self._view.emptied(took_none))
             rank_hosts(self._policy, emptied, funnel, self._random, weigh=False)
             for step in funnel.steps.values():
                 if step.rejected is not None and step.rule not in self._policy.group_rules:
@@ -181,14 +195,3 @@ class _Counter:
             stopped_by[shortage.name] = short | stopped_by.get(shortage.name, False)
             rejected |= {name: rejected[name] & ~short for name in for_room}
         return stopped_by | rejected
-
-
-def _emptied(view: PlanningView, hosts: Mask) -> PlanningView:
-    """Return a view for reading, in which these hosts and all shared providers hold nothing."""
-    empty, has_shared = view.fork(), any(each.providers for each in view.aggregates.values())
-    empty.records, empty.claims, empty.shared_use = [*view.records], {}, {}
-    empty.cache = ColumnCache(view.cache, inherits=False)
-    # Any host may be using a shared provider without naming it.
-    for row in range(len(view)) if has_shared else hosts.nonzero()[0].tolist():
-        empty.records[row] = replace(view.records[row], **_UNUSED)
-    return empty

@@ -1,10 +1,13 @@
 import numpy as np
 from msgspec import structs
 
-from scheduler_daemon.engine.decision import DecisionInputs, decide
+from scheduler_daemon.engine.deciding import decide
+from scheduler_daemon.engine.decision import DecisionInputs
 from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.fleet.accounts import Charge, added_charges
 from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.errors import SchedulerBusy
 from scheduler_daemon.model.request import SelectCall
 
 
@@ -14,6 +17,7 @@ class RequestSequence:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._view: PlanningView | None = None
+        self._charges: dict[str, Charge] = {}  # by instance
         self.fitted: list[bool] = []
 
     def add(self, alone: PlanningView, call: SelectCall) -> bool:
@@ -27,8 +31,16 @@ class RequestSequence:
             call = structs.replace(call, instance_uuids=uuids)
         context = Context(project_id=call.spec.project_id, user_id=call.spec.user_id)
         inputs = DecisionInputs(context, np.random.default_rng())
-        decision = decide(self._policy, PlanningView(self._view, alone.locations), call, inputs)
+        accounts = added_charges(self._charges.values(), alone.locations.accounts)
+        view = PlanningView(self._view, structs.replace(alone.locations, accounts=accounts))
+        try:
+            decision = decide(self._policy, view, call, inputs)
+        except SchedulerBusy:  # it would have to wait for an earlier request's victims to stop
+            self.fitted.append(False)
+            return False
         for claim in decision.plan.placements if decision.plan else ():
+            if alone.locations.quotas or alone.reservations:
+                self._charges[claim.instance.uuid] = Charge.of([claim.instance])
             self._view.assume(claim.as_claim())
         self.fitted.append(decision.failure is None)
         return self.fitted[-1]

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from scheduler_daemon.analysis.capacity import Progress
 from scheduler_daemon.analysis.moves.make_room import room_for_one
 from scheduler_daemon.analysis.moves.planner import Planner
-from scheduler_daemon.engine.decision import DecisionInputs, decide
+from scheduler_daemon.engine.deciding import decide
+from scheduler_daemon.engine.decision import DecisionInputs
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.fleet import Fleet, in_service
 from scheduler_daemon.fleet.planning_view import PlanningView
@@ -50,6 +51,15 @@ class Outcome:
     def rejected_vcpus(self) -> int:
         return sum(size.vcpus * count for size, count in self.rejected.items())
 
+    def rejected_of(self, resource_class: str) -> int:
+        return sum(
+            dict(size.resources).get(resource_class, 0) * count for size, count in self.rejected.items()
+        )
+
+    @property
+    def other_classes(self) -> list[str]:
+        return sorted({name for size in self.requests for name, _ in size.resources})
+
     @property
     def stranded(self) -> dict[str, float]:
         return max(self.timeline, key=lambda moment: max(moment.use[name] for name in CLASSES)).stranded
@@ -85,9 +95,14 @@ def without_instances(fleet: FleetSnapshot) -> FleetSnapshot:
 
 @cache
 def _spec(size: Size) -> RequestSpec:
-    name = f"{size.vcpus}-{size.memory_mb}-{size.disk_gb}"
+    name = "-".join(
+        map(str, (size.vcpus, size.memory_mb, size.disk_gb, *(each for _, each in size.resources)))
+    )
+    specs = {f"resources:{resource_class}": str(amount) for resource_class, amount in size.resources}
     return RequestSpec(
-        flavor=Flavor(name=name, vcpus=size.vcpus, memory_mb=size.memory_mb, root_gb=size.disk_gb)
+        flavor=Flavor(
+            name=name, vcpus=size.vcpus, memory_mb=size.memory_mb, root_gb=size.disk_gb, extra_specs=specs
+        )
     )
 
 

@@ -39,12 +39,14 @@ def _capacity(arguments: argparse.Namespace, config: Config) -> int:
             "flavor": call.spec.flavor.name,
             "resources": room.resources,
             **_figures(room, range(len(fleet.table))),
+            "fits": room.fits,
+            "allowed": room.allowed,
         }
         for kind, members in parts.items():
             data[f"{kind}s"] = {name: _figures(room, rows) for name, rows in members.items()}
         wanted = len(call.instances)
         data["fits_after_moves"] = advice = (
-            adviser.on(call, wanted) if room.fits < wanted and room.eligible.any() else None
+            adviser.on(call, wanted) if room.counts.sum() < wanted and room.eligible.any() else None
         )
         if arguments.format == "json":
             output.print_json(data)
@@ -97,6 +99,8 @@ def _print(data: dict[str, Any], by: str) -> None:
         say("No host in service could take one, even if it were empty; `schedctl explain` says why.")
         return
     stops = (f"{name} stops {counted(count, 'host')}" for name, count in data["limited_by"].items())
+    if data["allowed"] == data["fits"]:
+        say("The project's quota or the reservation allows no more. The zones' counts are of room alone.")
     say(f"Then {', '.join(stops) or 'no host can serve it'}.")
     say()
     rows = [

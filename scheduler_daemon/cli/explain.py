@@ -7,19 +7,21 @@ import numpy as np
 from scheduler_daemon.analysis.sequence import RequestSequence
 from scheduler_daemon.cli import inputs
 from scheduler_daemon.cli.move_advice import MoveAdvice, print_advice
-from scheduler_daemon.cli.output import print_json, print_table, say
+from scheduler_daemon.cli.output import amounts, print_json, print_table, say
 from scheduler_daemon.cli.parts import place_of
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.engine.decision import Decision, DecisionInputs, decide
+from scheduler_daemon.engine.deciding import decide
+from scheduler_daemon.engine.decision import Decision, DecisionInputs
 from scheduler_daemon.engine.explanation import Explanation, Passed
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.filters.shortages import parts_asked
 from scheduler_daemon.fit.demand import Demand
 from scheduler_daemon.fleet.offline import OfflineFleet
+from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.context import Context
-from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.errors import InvalidInput, NoValidHost
 from scheduler_daemon.model.request import SelectCall
 
 _INSTANCES_SHOWN = 20
@@ -59,7 +61,7 @@ def _explain(arguments: argparse.Namespace, config: Config) -> int:
         fits = (
             sequence.add(fleet.view(call.spec.group_uuid), call) if len(calls) > 1 else not decision.failure
         )
-        advice = adviser.on(call, len(call.instances)) if decision.failure else None
+        advice = adviser.on(call, len(call.instances)) if isinstance(decision.failure, NoValidHost) else None
         if arguments.format == "json":
             more = {"fits_after_earlier_requests": fits, "fits_after_moves": advice}
             print_json(_as_data(decision, decision.explanation) | more)
@@ -68,7 +70,7 @@ def _explain(arguments: argparse.Namespace, config: Config) -> int:
             _print_needs(policy.demands.of(call.spec))
             if not (fits or decision.failure):
                 say("It fits alone, as shown here, but not after the requests before it.")
-            _print_for_a_person(decision, shown, arguments.host, max(arguments.top, 1))
+            _print_for_a_person(fleet.table, decision, shown, arguments.host, max(arguments.top, 1))
             print_advice(advice)
         return decision.failure.exit_status if decision.failure else 0
 
@@ -95,12 +97,15 @@ def _as_data(decision: Decision, explanation: Explanation) -> dict[str, Any]:
         "resources": dict(decision.resources),
         "hosts": msgspec.to_builtins([*explanation.passed, *explanation.rejected]),
         "instances": [each.instance for each in decision.plan.placements] if decision.plan else [],
+        "evict": [choices[0].evict for choices in decision.selections],
         "funnel": msgspec.to_builtins(explanation.funnel),
         "reason": decision.failure and str(decision.failure),
     }
 
 
-def _print_for_a_person(decision: Decision, explanation: Explanation, named: list[str], top: int) -> None:
+def _print_for_a_person(
+    table: FleetTable, decision: Decision, explanation: Explanation, named: list[str], top: int
+) -> None:
     if decision.failure:
         say(str(decision.failure))
     for number, (primary, *alternates) in enumerate(decision.selections[:_INSTANCES_SHOWN], 1):
@@ -108,6 +113,8 @@ def _print_for_a_person(decision: Decision, explanation: Explanation, named: lis
         say(f"Instance {number} goes to {primary.node}{others}.")
         if decision.plan and (place := place_of(decision.plan.placements[number - 1].instance)):
             say(f"  There it takes {place}.")
+        for victim in primary.evict:
+            say(f"  It evicts {_described(table, primary.node, victim)}.")
     if len(decision.selections) > _INSTANCES_SHOWN:
         say(f"… and {len(decision.selections) - _INSTANCES_SHOWN} more; -f json lists them all.")
     say()
@@ -127,6 +134,12 @@ def _print_for_a_person(decision: Decision, explanation: Explanation, named: lis
     for name in named:
         say()
         _print_fate(name, explanation)
+
+
+def _described(table: FleetTable, node: str, uuid: str) -> str:
+    instance = table.instances(table.row_of[node])[uuid]
+    owner = f" of the project {instance.project_id}" if instance.project_id else ""
+    return f"{uuid}{owner} ({amounts(instance.resources)})"
 
 
 def _print_best(best: list[Passed]) -> None:

@@ -76,7 +76,7 @@ def _dump(arguments: argparse.Namespace, config: Config) -> int:
         return 0
     if not arguments.force:
         _protect_backup(arguments.output, store, snapshot)
-    if snapshot.nodes or snapshot.aggregates or snapshot.retired:
+    if snapshot.nodes or snapshot.aggregates or snapshot.retired or snapshot.quotas or snapshot.reservations:
         backups.note_backup(store, text.encode())
     replace_file(arguments.output, text.encode())
     return 0

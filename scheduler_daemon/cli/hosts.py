@@ -160,7 +160,15 @@ def _show(arguments: argparse.Namespace, config: Config) -> int:
                 pool: {"used": used, "capacity": most}
                 for pool, (used, most) in usage_by_pool(live.fleet, row).items()
             }
-            print_json({**facts, **_summary(live, row), "parts": pools, "instances": listed})
+            print_json(
+                {
+                    **facts,
+                    **_summary(live, row),
+                    "parts": pools,
+                    "reservations": sorted(table.records[row].reserved),
+                    "instances": listed,
+                }
+            )
         else:
             print("\n" * (row != rows[0]), end="")
             _print_node(live, row, instances)
@@ -182,6 +190,7 @@ def _print_node(live: LiveFleet, row: int, instances: list[tuple[Instance, bool]
             ("Address", node.host_ip),
             ("Hypervisor", f"{node.hypervisor_type or ''} {node.hypervisor_version or ''}".strip()),
             ("Traits", ", ".join(sorted(node.traits))),
+            ("Reservations", ", ".join(sorted(live.table.records[row].reserved))),
             ("Failed builds", node.failed_builds or None),
             ("Metrics", ", ".join(f"{name}={value:g}" for name, value in node.metrics.items())),
             ("Stats", ", ".join(f"{name}={value}" for name, value in node.stats.items())),

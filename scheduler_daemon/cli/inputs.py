@@ -8,6 +8,7 @@ from scheduler_daemon.cli.subcommands import pair_argument
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import load_policy
 from scheduler_daemon.engine.policy import Policy
+from scheduler_daemon.engine.reserving import with_all_places
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.fleet_file import odd_names, read_fleet_file
 from scheduler_daemon.formats.request_file import parse_short_request, read_request_file
@@ -66,7 +67,11 @@ def read_snapshot_for(arguments: argparse.Namespace, config: Config) -> FleetSna
         )
     for warning in odd_names(snapshot) if arguments.fleet else ():
         warn(warning)
-    return snapshot
+    return (
+        with_all_places(load_policy(config), snapshot)
+        if arguments.fleet and snapshot.reservations
+        else snapshot
+    )
 
 
 def names_a_request(arguments: argparse.Namespace) -> bool:

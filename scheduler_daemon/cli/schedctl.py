@@ -14,6 +14,8 @@ from scheduler_daemon.cli import (
     hosts,
     instances,
     plan,
+    quotas,
+    reservations,
     shadow,
     simulate,
     status,
@@ -44,7 +46,8 @@ def new_parser() -> argparse.ArgumentParser:
     parser = command.new_parser(NAME, "Inspect and change the scheduler's fleet.", example, shared_options())
     subcommands = Subcommands(parser)
     questions = (status, why, explain, capacity, plan, simulate, shadow)
-    for module in (*questions, hosts, aggregates, instances, claims, fleet, audit, config_check):
+    changes = (hosts, aggregates, quotas, reservations, instances, claims)
+    for module in (*questions, *changes, fleet, audit, config_check):
         module.add_to(subcommands)
     example = f"completion bash > /etc/bash_completion.d/{NAME}"
     completion = subcommands.add_without_config(

@@ -139,13 +139,19 @@ def _data(outcome: Outcome) -> dict[str, Any]:
         "rejected": outcome.rejected.total(),
         "rejected_vcpus": outcome.rejected_vcpus,
         "rejected_memory_mb": sum(size.memory_mb * count for size, count in outcome.rejected.items()),
+        "rejected_resources": {name: outcome.rejected_of(name) for name in outcome.other_classes},
         "moves": outcome.moves,
         "moved_memory_mb": outcome.moved_mb,
         "first_refusal": outcome.first_refusal,
         "peak_use": {name: round(share, 4) for name, share in outcome.peak_use.items()},
         "stranded": {name: round(share, 4) for name, share in outcome.stranded.items()},
         "sizes": [
-            {**structs.asdict(size), "requests": count, "rejected": outcome.rejected[size]}
+            {
+                **structs.asdict(size),
+                "resources": dict(size.resources),
+                "requests": count,
+                "rejected": outcome.rejected[size],
+            }
             for size, count in sorted(outcome.requests.items())
         ],
     }
@@ -159,6 +165,10 @@ def _print(outcomes: dict[str, Outcome]) -> None:
         [
             ("Rejected requests", *(each.rejected.total() for each in all_of)),
             ("Rejected vCPUs", *(each.rejected_vcpus for each in all_of)),
+            *(
+                (f"Rejected {name}", *(each.rejected_of(name) for each in all_of))
+                for name in all_of[0].other_classes
+            ),
             *[("Moves", *(each.moves for each in all_of))] * any(each.moves for each in all_of),
             *(
                 (f"Peak use of {_WORDS.get(name, name)}", *(f"{each.peak_use[name]:.1%}" for each in all_of))
@@ -187,4 +197,5 @@ def _shown(size: Size) -> str:
     return amounts(
         {"VCPU": size.vcpus, "MEMORY_MB": size.memory_mb}
         | ({"DISK_GB": size.disk_gb} if size.disk_gb else {})
+        | dict(size.resources)
     )

@@ -15,6 +15,7 @@ from scheduler_daemon.cli.usage import print_fullest, print_shared_providers
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.reserved_rooms import lost_places
 from scheduler_daemon.fleet.summary import FleetSummary, summarize
 from scheduler_daemon.messaging.queues import QueueState, broker_state
 from scheduler_daemon.messaging.transport import TOPIC, broker_address
@@ -117,6 +118,9 @@ def _ask_store(store: Store, config: Config, status: _Status) -> None:
     zone = config.settings.general.default_availability_zone
     status.fleet = summarize(Fleet(table, ratio_keys(config.settings)), zone)
     status.store_problems, status.store_warnings = store_problems(store), store_warnings(store)
+    for name, lost in sorted(lost_places(table).items()):
+        if lost:
+            status.store_warnings.append(f"The reservation {name} has lost {output.counted(lost, 'place')}")
     if any(key.startswith("filter_tenant_id") for key in table.aggregate_keys) and not (
         config.settings.scheduler.limit_tenants_to_placement_aggregate
         or any("MultiTenancy" in name for name in config.settings.filter_scheduler.enabled_filters)

@@ -6,6 +6,7 @@ from scheduler_daemon.cli.command import config_options, read_config
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.formats import typed
 from scheduler_daemon.model.fields import MAX_AMOUNT, Label, Uuid
+from scheduler_daemon.model.sharing import PlainName, QuotaClass
 
 Run = Callable[[argparse.Namespace, Config], int]
 
@@ -62,6 +63,16 @@ def amount_argument(text: str) -> int:
 
 def label_argument(text: str) -> str:
     return _checked(text, Label)
+
+
+def name_argument(text: str) -> str:
+    return _checked(text, PlainName)
+
+
+def quota_class_argument(text: str) -> str:
+    return _checked(
+        f"PCI:{text[4:].lower()}" if text.upper().startswith("PCI:") else text.upper(), QuotaClass
+    )
 
 
 def uuid_argument(text: str) -> str:

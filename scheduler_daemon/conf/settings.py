@@ -141,6 +141,14 @@ class FilterScheduler(Struct, frozen=True):
         list[str], doc("PROPERTY=RATIO pairs for that weigher; with none, every property counts 1.")
     ] = []
     packing_weight_multiplier: Annotated[Reading, doc("The strength of PackingWeigher.")] = 1.0
+    scarce_resource_weight_multiplier: Annotated[Reading, doc("The strength of ScarceResourceWeigher.")] = 1.0
+    scarce_resources: Annotated[
+        list[str],
+        doc(
+            "What ScarceResourceWeigher takes to be scarce: resource classes, and kinds of device such as"
+            " PCI:10de:20b5. * is a wildcard. With none, all but CPUs, memory, disk and network bandwidth."
+        ),
+    ] = []
     ram_stack_weight_multiplier: Annotated[Reading, doc("The strength of RAMStackWeigher.")] = 1.0
     ram_weight_stack_min: Annotated[
         Amount, doc("RAMStackWeigher spreads instances of more MB than this.")

@@ -17,7 +17,7 @@ from scheduler_daemon.filters import (
     service,
 )
 from scheduler_daemon.filters.base import Filter
-from scheduler_daemon.weights import affinity, condition, packing
+from scheduler_daemon.weights import affinity, condition, packing, scarce
 from scheduler_daemon.weights import resources as free_resources
 from scheduler_daemon.weights.base import Weigher
 
@@ -39,8 +39,8 @@ FILTERS = _classes(
     *(aggregates, capabilities, groups, hints, isolated_hosts, json_query),
     *(load, location, older_capacity, parts, resources, service),
 )
-WEIGHERS = _classes(Weigher, free_resources, condition, affinity, packing)
-_OFF_UNLESS_LISTED = (free_resources.RAMStackWeigher, packing.PackingWeigher)
+WEIGHERS = _classes(Weigher, free_resources, condition, affinity, packing, scarce)
+_OFF_UNLESS_LISTED = (free_resources.RAMStackWeigher, packing.PackingWeigher, scarce.ScarceResourceWeigher)
 DEFAULT_WEIGHERS = [weigher for weigher in WEIGHERS.values() if weigher not in _OFF_UNLESS_LISTED]
 DRIVERS = {
     **dict.fromkeys(
@@ -66,4 +66,5 @@ NOT_IN_NOVA = {
     *_classes(Filter, location, resources),
     *(weigher.__name__ for weigher in _OFF_UNLESS_LISTED),
     *("IsolatedAggregateFilter", "ProvidersFilter", "ServerGroupSpreadFilter", "TenantAggregateFilter"),
+    "ServerGroupWithinFilter",
 }

@@ -29,6 +29,7 @@ _GROUP_RULES: list[Any] = [
     groups.ServerGroupAntiAffinityFilter,
     groups.ServerGroupAffinityFilter,
     groups.ServerGroupSpreadFilter,
+    groups.ServerGroupWithinFilter,
 ]
 _PART_RULES = [parts.ProvidersFilter, parts.PciPassthroughFilter, parts.NUMATopologyFilter]
 _FILTER_METHODS = ("host_passes", "filter_all")

@@ -22,6 +22,8 @@ def selections_of(
     assigner = assigner_for(Fleet(view, policy.ratio_keys), request)
     plain = spec.instance("", request.demand.total)
 
+    named = set[str]()  # a request's claims on one node share their victims, and the first names them
+
     def selection(row: int, claim: PlannedClaim | None) -> Selection:
         record, instance = view.records[row], claim.instance if claim else plain
         zones = view.memberships[row].zones(policy.settings.general.default_availability_zone)
@@ -32,7 +34,10 @@ def selections_of(
                 for name, each in funnel.limits.get(row, {}).items()
                 if each and name in LIMIT_NAMES
             }
+        victims = [uuid for uuid in claim.evict if uuid not in named] if claim else []
+        named.update(victims)
         return Selection(
+            evict=victims,
             host=record.host,
             node=record.node,
             node_uuid=record.uuid,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.filters.base import Filter
 from scheduler_daemon.fleet.column_cache import Mask
 from scheduler_daemon.fleet.fleet import Fleet
@@ -35,7 +36,7 @@ class ServerGroupAffinityFilter(Filter):
 
     def guarantees(self, request: Request) -> Guarantee:
         group = request.spec.instance_group
-        return Guarantee.NONE if group and group.policy == "affinity" else Guarantee.ALL
+        return Guarantee.NONE if group and group.shares_a_host else Guarantee.ALL
 
     def passes(self, fleet: Fleet, request: Request) -> Mask | None:
         hosts = self._group_hosts(request)
@@ -43,12 +44,10 @@ class ServerGroupAffinityFilter(Filter):
 
     def _group_hosts(self, request: Request) -> Collection[str]:
         group = request.spec.instance_group
-        if not group or group.policy != "affinity":
+        if not (group and group.shares_a_host):
             return ()
-        # A new member must wait for a dead host, which may come back with the others still on it.
-        uuid, hosts_check = request.instance_uuid, self.settings.mode.hosts_check_groups
-        exists = bool(view_of(request).rows_reporting(uuid))
-        return members_of(request).hosts_to_join(uuid, ignore_dead_hosts=exists and not hosts_check)
+        ignore_dead_hosts = _leaves_dead_hosts(request, self.settings)
+        return members_of(request).hosts_to_join(request.instance_uuid, ignore_dead_hosts=ignore_dead_hosts)
 
     def reason(self, host: HostState, request: Request) -> str:
         return f"the affinity group is on {', '.join(sorted(self._group_hosts(request)))}"
@@ -82,6 +81,46 @@ class ServerGroupSpreadFilter(Filter):
 
     def cause(self, request: Request) -> str:
         return f"in no {_spread_key(request)} with room for the group"
+
+
+class ServerGroupWithinFilter(Filter):
+    """Under a group's rule `within`, keep hosts in the rack or zone that the other members share."""
+
+    def guarantees(self, request: Request) -> Guarantee:
+        return Guarantee.NONE if _within_key(request) else Guarantee.ALL
+
+    def passes(self, fleet: Fleet, request: Request) -> Mask | None:
+        if not _within_key(request):
+            return None
+        own = destinations_of(request, [request.instance_uuid])
+        return members_of(request).in_domains(self._group_domains(request)) | fleet.is_host(own)
+
+    def _group_domains(self, request: Request) -> set[str] | None:
+        ignore_dead_hosts = _leaves_dead_hosts(request, self.settings)
+        return members_of(request).domains_to_join(request.instance_uuid, ignore_dead_hosts=ignore_dead_hosts)
+
+    def reason(self, host: HostState, request: Request) -> str:
+        key, domains = _within_key(request), self._group_domains(request)
+        if domains is None:
+            return f"has no {key}"
+        return (
+            f"the group is in the {key} {min(domains)}" if domains else f"the group's members share no {key}"
+        )
+
+    def cause(self, request: Request) -> str:
+        key = _within_key(request)
+        return f"in no {key}" if self._group_domains(request) is None else f"outside the group's {key}"
+
+
+def _leaves_dead_hosts(request: Request, settings: Settings) -> bool:
+    """A new member must wait for a dead host, which may come back with the others still on it."""
+    exists = bool(view_of(request).rows_reporting(request.instance_uuid))
+    return exists and not settings.mode.hosts_check_groups
+
+
+def _within_key(request: Request) -> str:
+    group = request.spec.instance_group
+    return (group.rules.within if group else None) or ""
 
 
 def _spread_key(request: Request) -> str:

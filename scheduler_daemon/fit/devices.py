@@ -181,6 +181,11 @@ def _sources(
     ]
 
 
+def pools_for(requests: tuple[DeviceRequest, ...], layout: Layout) -> set[str]:
+    """Return the pools that could serve any of these requests."""
+    return {each.name for _, sources in _sources(requests, layout) for each in sources if each.allowed}
+
+
 def _providers_of_pools(layout: Layout) -> dict[str, str]:
     """A pool's tag rp_uuid names its provider. As in Nova, a provider that has several pools has none."""
     names = {key: name for name, each in layout.providers.items() for key in (name, each.uuid) if key}

@@ -44,7 +44,7 @@ class _column(Generic[T]):
 class Fleet:
     """A fleet has read-only NumPy columns with a row for each node, named as Nova's host attributes are.
 
-    It is good for one instance of one request. Used amounts include pending claims.
+    It is good for one instance of one request. Used amounts include pending claims and reserved room.
     """
 
     _seal = staticmethod(read_only)
@@ -186,7 +186,10 @@ class Fleet:
 
     @_column
     def num_instances(self) -> Column:
-        return self._table.reported(INSTANCE_POOL) + self._table.column("claims")
+        table = self._table
+        return np.asarray(
+            table.reported(INSTANCE_POOL) + table.column("claims") + table.withheld(INSTANCE_POOL)
+        )
 
     @_column
     def num_io_ops(self) -> Column:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler_daemon.fleet.aggregates import Membership
-from scheduler_daemon.fleet.column_cache import Aspect, Mask
+from scheduler_daemon.fleet.column_cache import Aspect, Column, Mask
 from scheduler_daemon.fleet.table import FleetTable, Record
 from scheduler_daemon.model.request import ServerGroup
 
@@ -25,7 +25,7 @@ class GroupMembers:
         self._nodes_of: dict[str, list[Record]] = {}
         self._destinations, self._live_destinations = Counter[str](), Counter[str]()
         self._listed, self._listed_hosts = group.members, group.hosts
-        self._key, self._most = group.rules.spread_by or "", group.rules.max_server_per_domain or 1
+        self._key, self._most = group.domain_key, group.rules.max_server_per_domain or 1
         self._in_domain: dict[str, set[str]] = defaultdict(set)
         if self._key:
             self._domains = table.cache.get(("domains", self._key, default_zone), Aspect.FACTS, self._index)
@@ -67,13 +67,30 @@ class GroupMembers:
             hosts.update(host for host in listed if not (ignore_dead_hosts and self.is_dead(host)))
         return hosts
 
+    def domains_to_join(self, uuid: str, *, ignore_dead_hosts: bool) -> set[str] | None:
+        """Return the domains that all the other members are in, or None if there are no others."""
+        hosts = self.hosts_to_join(uuid, ignore_dead_hosts=ignore_dead_hosts)
+        return set.intersection(*(self.domains_of([host]) for host in hosts)) if hosts else None
+
+    def in_domains(self, domains: Iterable[str] | None = None) -> Mask:
+        """Return the rows that are in one of these domains, or by default in any."""
+        inside = self._domains.has_any.copy() if domains is None else np.zeros(self._domains.size, bool)
+        for domain in domains or ():
+            inside[self._domains.codes_in[domain]] = True
+        return inside.take(self._table.memberships.codes)
+
+    def sums_by_domain(self, values: Column) -> dict[str, float]:
+        by_code = np.bincount(self._table.memberships.codes, values, self._domains.size)
+        return {domain: by_code[codes].sum() for domain, codes in self._domains.codes_in.items() if codes}
+
     def is_dead(self, host: str) -> bool:
         rows = self._table.rows_of_host(host)
         return bool(rows) and not any(self._table.records[row].is_alive for row in rows)
 
     def domains_of(self, hosts: Iterable[str]) -> set[str]:
+        known = filter(self._table.rows_of_host, hosts)  # a request may list any host
         return {
-            domain for host in hosts for domain in self._table.domains_of(host, self._key, self._default_zone)
+            domain for host in known for domain in self._table.domains_of(host, self._key, self._default_zone)
         }
 
     def is_full(self, domain: str) -> bool:

@@ -44,6 +44,12 @@ def violation(
     # An affinity group is evacuated one member at a time.
     members = occupancy.hosts_by_member(group.uuid, include_dead_hosts=group.policy != "affinity")
     counts = Counter(host for hosts in members for host in hosts)
+    if key := group.rules.within:
+        domains = [{domain for host in hosts for domain in domains_of(host, key)} for hosts in members]
+        if domains and not set.intersection(*domains):
+            found = {", ".join(sorted(each)) or f"no {key}" for each in domains}
+            return f"affinity within one {key}, but its members are in {', '.join(sorted(found))}"
+        return None
     if group.policy == "affinity":
         # A member that is moving is on two hosts, so one host in common is enough.
         if counts and max(counts.values()) < len(members):
@@ -51,7 +57,7 @@ def violation(
         return None
     limits = [("host", group.rules.max_server_per_host or 1, counts)]
     if key := group.rules.spread_by:
-        domains = ({domain for host in hosts for domain in domains_of(host, key)} for hosts in members)
+        domains = [{domain for host in hosts for domain in domains_of(host, key)} for hosts in members]
         limits.append(
             (key, group.rules.max_server_per_domain or 1, Counter(each for own in domains for each in own))
         )

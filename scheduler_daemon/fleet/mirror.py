@@ -20,6 +20,7 @@ from scheduler_daemon.fleet.table import (
     add_amounts,
     decode_node,
 )
+from scheduler_daemon.fleet.withheld import with_withheld
 from scheduler_daemon.model.layout import SHARED, Layout, is_part
 from scheduler_daemon.model.ledger import Claim, NodeState
 from scheduler_daemon.model.node import Aggregate
@@ -101,8 +102,17 @@ class Mirror(FleetTable):
             reported=_without(state.reported, parts),
             pending=_without(state.pending, parts),
             parts=parts or NOTHING,
+            reserved=state.reserved or NOTHING,
+            withheld=NOTHING,
         )
         self._put_record(row, record)
+        if state.reserved or self.victims:
+            self.adjust_totals(row)
+
+    def adjust_totals(self, row: int) -> None:
+        """Count the node's reserved room and victims. Its instances and claims must be in the mirror."""
+        if record := with_withheld(self, row):
+            self._put_record(row, record)
 
     def mark_down(self, name: str) -> None:
         if (row := self.row_of.get(name)) is not None:

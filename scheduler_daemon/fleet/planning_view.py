@@ -9,14 +9,23 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from scheduler_daemon.fleet.column_cache import Aspect, Column, ColumnCache
+from scheduler_daemon.fleet.column_cache import Aspect, Column, ColumnCache, Mask
 from scheduler_daemon.fleet.group_members import GroupMembers
-from scheduler_daemon.fleet.table import FleetTable, Record, add_amounts, decode_listings
+from scheduler_daemon.fleet.table import NOTHING, FleetTable, Record, add_amounts, decode_listings
+from scheduler_daemon.fleet.withheld import with_withheld
 from scheduler_daemon.model.layout import SHARED, holdings, is_part
 from scheduler_daemon.model.ledger import INSTANCE_POOL, Claim, InstanceLocations
 from scheduler_daemon.model.request import RequestSpec
+from scheduler_daemon.model.sharing import ReservedRoom, Victim
 
 _decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_UNUSED = {
+    **dict.fromkeys(("reported", "pending", "parts", "reserved", "withheld"), NOTHING),
+    "instances": b"[]",
+    "claims": 0,
+    "num_io_ops": 0,
+    "disk_available_least": 2**40,
+}
 
 
 class PlanningView(FleetTable):
@@ -25,6 +34,7 @@ class PlanningView(FleetTable):
     def __init__(self, base: FleetTable, locations: InstanceLocations) -> None:
         vars(self).update(vars(base))
         self._base, self._known, self.locations = base, locations, locations
+        self.mirror: FleetTable = base.mirror if isinstance(base, PlanningView) else base  # under all views
         self._claimed_on = {}
         self._groups: dict[str | None, GroupMembers] = {}
         self._joined: dict[str | None, set[str]] = {}  # by group, the members that this view has added
@@ -40,6 +50,9 @@ class PlanningView(FleetTable):
         self.claims[uuid] = claim
         self._claimed_on.setdefault(claim.node, set()).add(uuid)
         self._update_groups(uuid, joins=claim)
+        if claim.evict:
+            self.victims = self.victims | dict.fromkeys(claim.evict, Victim(claim.node))
+        self._adjust_totals(self.row_of.get(claim.node))
 
     def assume_running(self, claim: Claim) -> None:
         """Count an instance as if its node had built it and reported it."""
@@ -49,10 +62,21 @@ class PlanningView(FleetTable):
         self._count(row, "reported", holdings(claim.instance.resources, claim.parts), 1, instances=packed)
         self._reported_on[uuid] = [claim.node, *self.locations.reported.get(uuid, ())]
         self._update_groups(uuid, joins=claim)
+        self._adjust_totals(row)
 
     def assume_many(self, resources: Mapping[str, int], counts: Column) -> "PlanningView":
         """Return a view for reading, in which each row's totals have that many more claims of this size."""
         return _LoadedView(self, resources, counts)
+
+    def emptied(self, hosts: Mask) -> "PlanningView":
+        """Return a view for reading, in which these hosts and all shared providers hold nothing."""
+        empty, has_shared = self.fork(), any(each.providers for each in self.aggregates.values())
+        empty.records, empty.claims, empty.shared_use = [*self.records], {}, {}
+        empty.cache = ColumnCache(self.cache, inherits=False)
+        # Any host may be using a shared provider without naming it.
+        for row in range(len(self)) if has_shared else hosts.nonzero()[0].tolist():
+            empty.records[row] = replace(self.records[row], **_UNUSED)
+        return empty
 
     def release(self, uuid: str) -> None:
         """Drop an instance's claim, if it has one."""
@@ -60,6 +84,18 @@ class PlanningView(FleetTable):
             self._count_claim(claim, -1)
             del self.claims[uuid]
             self._update_groups(uuid)
+            self._adjust_totals(row := self.row_of.get(claim.node))
+            if claim.evict and row is not None:
+                spared = {*claim.evict}.difference(*(each.evict for each in self.claims_on(row)))
+                self.victims = {
+                    key: each for key, each in self.victims.items() if each.final or key not in spared
+                }
+
+    def set_reserved(self, row: int, rooms: Mapping[str, ReservedRoom]) -> None:
+        """Count only these reservations on a node."""
+        self._detach()
+        self.records[row] = replace(self.records[row], reserved=rooms)
+        self._adjust_totals(row)
 
     def evict(self, uuid: str, only: Collection[int] | None = None) -> None:
         """Drop an instance's claim, and take it off the nodes that report it, or `only` off these rows."""
@@ -71,6 +107,7 @@ class PlanningView(FleetTable):
             items = zip(_decode_items(packed), decode_listings(packed), strict=True)
             others = msgspec.json.encode([item for item, each in items if each.uuid != uuid])
             self._count(row, "reported", self.reported_use(row, uuid) or {}, -1, instances=others)
+            self._adjust_totals(row)
         if kept or uuid in self._known.reported:
             self._detach()
             self._reported_on[uuid] = kept
@@ -130,6 +167,15 @@ class PlanningView(FleetTable):
             add_amounts(self.shared_use, (each for each in parts if each[0].startswith(SHARED)), sign)
         self.records[row] = replace(record, **fields)
         self.cache.note_change(row, Aspect.USE)
+
+    def _adjust_totals(self, row: int | None) -> None:
+        if row is not None and (record := with_withheld(self, row)):
+            for withheld, sign in ((self.records[row].withheld, -1), (record.withheld, 1)):
+                add_amounts(
+                    self.shared_use, (each for each in withheld.items() if each[0].startswith(SHARED)), sign
+                )
+            self.records[row] = record
+            self.cache.note_change(row, Aspect.USE)
 
     def _detach(self) -> None:
         """Stop sharing with the base. Records are frozen, so only their list is copied."""

@@ -18,6 +18,7 @@ from scheduler_daemon.model.image_properties import canonical_properties
 from scheduler_daemon.model.layout import Layout, holdings
 from scheduler_daemon.model.ledger import Claim, ListedInstance
 from scheduler_daemon.model.node import Aggregate, Instance, Node
+from scheduler_daemon.model.sharing import Reservation, ReservedRoom, Victim
 from scheduler_daemon.model.topology import Inventory
 
 decode_node = msgspec.json.Decoder(Node).decode
@@ -63,6 +64,8 @@ class Record(Struct, frozen=True, gc=False):
     reported: Mapping[str, int] = NOTHING  # by resource class
     pending: Mapping[str, int] = NOTHING
     parts: Mapping[str, int] = NOTHING  # the use of its cells, devices and providers, by pool
+    reserved: Mapping[str, ReservedRoom] = NOTHING  # by reservation
+    withheld: Mapping[str, int] = NOTHING  # what `with_withheld` has added to `pending` and `parts`
 
     @property
     def is_alive(self) -> bool:
@@ -82,6 +85,8 @@ class FleetTable:
         self.node_of_uuid: dict[str, str] = {}
         self.claims: dict[str, Claim] = {}
         self.shared_use: dict[str, int] = {}  # by pool
+        self.reservations: dict[str, Reservation] = {}
+        self.victims: dict[str, Victim] = {}  # by instance
         self.aggregates: dict[str, Aggregate] = {}
         self.aggregates_version = ""
         self.aggregates_of_zone: dict[str, set[str]] = {}
@@ -116,6 +121,9 @@ class FleetTable:
 
     def used(self, pool: str) -> Column:
         return self._from_records(("used", pool), lambda each: each.used(pool))
+
+    def withheld(self, pool: str) -> Column:
+        return self._from_records(("withheld", pool), lambda each: each.withheld.get(pool, 0))
 
     def metric(self, name: str) -> Column:
         return self._from_records(("metric", name), lambda each: each.metrics.get(name, np.nan), float)
@@ -184,6 +192,9 @@ class FleetTable:
 
         return self.cache.get("name order", Aspect.NAME, update)
 
+    def layout_of(self, node: str) -> Layout | None:
+        return self.layouts[self.row_of[node]] if node in self.row_of else None
+
     def facts(self, row: int) -> Node:
         """Return a fresh copy of the node's report, less its instances."""
         return decode_node(self.records[row].facts)
@@ -193,10 +204,13 @@ class FleetTable:
 
     def instances(self, row: int) -> dict[str, Instance]:
         """Return the instances that the node reports and those claimed on it, by UUID."""
-        node = self.records[row].node
-        claims = (self.claims.get(uuid) for uuid in self._claimed(node))
-        claimed = (claim.instance for claim in claims if claim and claim.node == node)
+        claimed = (claim.instance for claim in self.claims_on(row))
         return {instance.uuid: instance for instance in (*self.reported_instances(row), *claimed)}
+
+    def claims_on(self, row: int) -> list[Claim]:
+        node = self.records[row].node
+        claims = map(self.claims.get, dict.fromkeys(self._claimed(node)))
+        return [claim for claim in claims if claim and claim.node == node]
 
     def _claimed(self, node: str) -> Iterable[str]:
         return self._claimed_on.get(node, ())

@@ -10,13 +10,17 @@ from msgspec import Meta, Struct
 
 from scheduler_daemon.formats.boot_requests import RequestParser, request_data
 from scheduler_daemon.formats.documents import Document, read_document, yaml_text
+from scheduler_daemon.formats.request_spec import parse_spec
+from scheduler_daemon.formats.times import TIME_FORMAT, parse_time, time_text
 from scheduler_daemon.formats.typed import FieldError, Place, suggestion, untyped
+from scheduler_daemon.model import sharing
 from scheduler_daemon.model.boot_record import BootRecord, Placed
 from scheduler_daemon.model.errors import InvalidInput
-from scheduler_daemon.model.fields import MAX_INSTANCES, MAX_NAME, Label, canonical_json
+from scheduler_daemon.model.fields import MAX_INSTANCES, MAX_NAME, InstanceCount, Label, Uuid, canonical_json
 from scheduler_daemon.model.layout import Layout, has_place
 from scheduler_daemon.model.node import Aggregate, Instance, Node
 from scheduler_daemon.model.request import HardPolicy
+from scheduler_daemon.model.sharing import Limits, PlainName, Reservation
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry, RetiredNode
 from scheduler_daemon.model.text import MAX_FILE_BYTES
 from scheduler_daemon.model.topology import Provider
@@ -35,6 +39,7 @@ class _ListedInstance(Instance, frozen=True, gc=False):
     pending: bool = False
     adds: bool = False
     leaving: bool = False
+    evict: list[Uuid] = []  # noqa: RUF012
     request: object = None
     placed: Placed | None = None
 
@@ -56,6 +61,15 @@ class _Host(Node, frozen=True, kw_only=True):
         """Names may still hold {n} here, so nothing is derived from them yet."""
 
 
+class _Reservation(Struct):
+    name: PlainName
+    project_id: PlainName
+    request: object
+    count: InstanceCount = 1
+    until: Annotated[str, Meta(description=TIME_FORMAT)] | None = None
+    places: list[sharing.Place] = []
+
+
 class _FleetFile(Struct):
     dump: bool = False  # a dump starts with this key and ends with the last, which shows that it is whole
     format: _Format = FORMAT
@@ -63,6 +77,8 @@ class _FleetFile(Struct):
     groups: list[HardPolicy] = []
     hosts: list[_Host] = []
     retired: list[RetiredNode] = []
+    quotas: dict[PlainName, Limits] = {}
+    reservations: list[_Reservation] = []
     end_of_dump: bool = False
 
 
@@ -135,11 +151,31 @@ def _fleet_in(document: Document) -> FleetSnapshot:
                 )
         for index, retired in enumerate(file.retired):
             _note(seen, ("retired", index), "node", retired.node)
-    return FleetSnapshot(nodes, file.aggregates, file.groups, file.retired, is_dump, records)
+        reservations = []
+        for index, each in enumerate(file.reservations):
+            _note(seen, ("reservations", index), "reservation", each.name)
+            reservations.append(_reservation(each, document.syntax, ("reservations", index)))
+    return FleetSnapshot(
+        nodes, file.aggregates, file.groups, file.retired, is_dump, records, file.quotas, reservations
+    )
+
+
+def _reservation(given: _Reservation, syntax: str, place: Place) -> Reservation:
+    spec = parse_spec(given.request, (*place, "request"), syntax)
+    try:
+        until = None if given.until is None else parse_time(given.until)
+        return Reservation.of(given.name, given.project_id, spec, given.count, until, given.places)
+    except ValueError as error:
+        raise FieldError(place, str(error)) from None
+
+
+def reservation_data(reservation: Reservation) -> dict[str, Any]:
+    data: dict[str, Any] = msgspec.to_builtins(reservation) | {"request": request_data(reservation.request)}
+    return data if reservation.until is None else data | {"until": time_text(reservation.until)}
 
 
 def _boot_records(host: _Host, requests: RequestParser, place: Place) -> dict[str, BootRecord]:
-    """Return the records of a host's instances, and put each into the group that its request names."""
+    """Return the records of a host's instances, and give each the group and owner that its request names."""
     records = {}
     for number, each in enumerate(host.instances):
         if each.request is not None:
@@ -147,7 +183,12 @@ def _boot_records(host: _Host, requests: RequestParser, place: Place) -> dict[st
             request, group = requests.parse(each.request, each, request_place)
             if group and each.group not in (None, group):
                 raise FieldError((*request_place, "group"), f"is not the instance's group, {each.group}")
-            host.instances[number] = msgspec.structs.replace(each, group=each.group or group)
+            host.instances[number] = msgspec.structs.replace(
+                each,
+                group=each.group or group,
+                project_id=each.project_id or request.project_id or "",
+                preemptible=(request.preemptible or None) if each.preemptible is None else each.preemptible,
+            )
             records[each.uuid] = BootRecord(request, each.placed)
         elif each.placed:
             records[each.uuid] = BootRecord(None, each.placed)
@@ -202,6 +243,7 @@ def _expand(host: _Host, place: Place) -> Iterator[NodeEntry]:
             frozenset(flag for flag in _FLAGS if getattr(host, flag) is False),
             frozenset(each.uuid for each in host.instances if each.pending and each.adds),
             frozenset(each.uuid for each in host.instances if each.leaving and not each.pending),
+            {each.uuid: each.evict for each in host.instances if each.pending and each.evict},
         )
 
 
@@ -209,6 +251,7 @@ def odd_names(snapshot: FleetSnapshot) -> Iterator[str]:
     """Yield warnings, and not errors, since a name may be standard in a newer OpenStack."""
     nodes = [entry.report for entry in snapshot.nodes]
     held = {name for node in nodes for instance in node.instances for name in instance.resources}
+    held.update(name for limits in snapshot.quotas.values() for name in limits if not name.startswith("PCI:"))
     for kind, names, standard in (
         ("resource class", held.union(*(node.inventory for node in nodes)), os_resource_classes.STANDARDS),
         ("trait", {trait for node in nodes for trait in node.traits}, os_traits.get_traits()),
@@ -237,6 +280,12 @@ def fleet_file_data(snapshot: FleetSnapshot) -> dict[str, Any]:
         **({"groups": msgspec.to_builtins(snapshot.groups)} if snapshot.groups else {}),
         "hosts": [_with_records(host_data(entry), snapshot.boot_records) for entry in snapshot.nodes],
         **({"retired": msgspec.to_builtins(snapshot.retired)} if snapshot.retired else {}),
+        **({"quotas": snapshot.quotas} if snapshot.quotas else {}),
+        **(
+            {"reservations": list(map(reservation_data, snapshot.reservations))}
+            if snapshot.reservations
+            else {}
+        ),
         "end_of_dump": True,
     }
 
@@ -267,6 +316,9 @@ def host_data(entry: NodeEntry) -> dict[str, Any]:
         for instance in listed if marked else ():
             if instance["uuid"] in marked:
                 instance[mark] = True
+    for instance in pending:
+        if victims := entry.evicting.get(instance["uuid"]):
+            instance["evict"] = victims
     instances = [*reported, *pending]
     marks = {
         name: value

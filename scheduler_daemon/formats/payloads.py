@@ -5,6 +5,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from scheduler_daemon.formats.nova_objects import DATA, wrap
+from scheduler_daemon.formats.wire_selections import victims_of
 from scheduler_daemon.model.request import Destination, RequestSpec, ServerGroup
 from scheduler_daemon.model.selection import Selection
 
@@ -41,6 +42,7 @@ def unversioned_selections(selections: Sequence[Sequence[Selection]]) -> list[li
                 "compute_node_uuid": selection.node_uuid,
                 "cell_uuid": selection.cell,
                 "availability_zone": selection.availability_zone,
+                **victims_of(selection),
             }
             for selection in choices
         ]

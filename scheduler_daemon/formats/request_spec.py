@@ -22,10 +22,12 @@ SHORT_NAMES = {
 _KEYS = (*SHORT_NAMES, *RequestSpec.__struct_fields__)
 # A plain spec may have unknown keys, but these are restrictions under the wrong name or in the wrong place.
 _MISPLACED = {
-    "": re.compile("zone|az|(server_)?group(_id|_uuid)?|extra_specs|properties|traits?|(host|node)(name|s)?"),
+    "": re.compile(
+        "zone|az|(server_)?group(_id|_uuid)?|extra_specs|properties|traits?|(host|node)(name|s)?|pre_?empt.+|reserv.*"
+    ),
     "flavor": re.compile(".*:.*|specs|properties|traits?"),
     "image": re.compile("(hw|os|img)_(?!hash_|hidden).*|.*:.*|architecture|metadata"),
-    "instance_group": re.compile("id|group_(uu)?id|max_server.*|spread_by"),
+    "instance_group": re.compile("id|group_(uu)?id|max_server.*|spread_by|within"),
     "requested_destination": re.compile(
         ".*(host|node).+|.+(host|node)|name|uuid|(availability_)?zone|aggregate"
     ),

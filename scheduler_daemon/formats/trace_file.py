@@ -1,13 +1,13 @@
-import csv
-import difflib
-import io
 import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 
+import os_resource_classes
+
+from scheduler_daemon.formats.csv_table import GROUPED, NULLS, NUMBER, SUMMARY, CsvTable, column_name
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.fields import MAX_AMOUNT
 from scheduler_daemon.model.text import read_text
@@ -17,41 +17,18 @@ MAX_ROWS = 10_000_000
 
 _REQUIRED = ("start", "end", "vcpus", "memory_mb")
 _COLUMNS = (*_REQUIRED, "disk_gb")
-_MOST_TITLE_LINES = 20
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
-_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # as thousands are written, in one land or another
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
-# As MySQL, PostgreSQL and pandas export a missing value, and a time that never comes.
-_NULLS = {"", "null", "\\n", "none", "nat"}
-_NEVER = {*_NULLS, "infinity", "0000-00-00", "0000-00-00 00:00:00"}
-_SUMMARY = re.compile(
-    r"\W*((grand |sub[- ]?)?totals?|sum|summe|gesamt|average|avg|mean|median|count|min(imum)?|max(imum)?)"
-    r"(\W*|[ :(].*)",
-    re.IGNORECASE,
-)
+_NEVER = {*NULLS, "infinity", "0000-00-00", "0000-00-00 00:00:00"}  # times that never come
 _ALSO_A_NAME = re.compile(r"\W*(count|min|max)\b.*|.*\w\s+\w.*", re.IGNORECASE)  # of an instance or its owner
-_TABLE_FRAME = re.compile(r"[-+=\s]*|\([0-9]+ rows?\)|[0-9]+ rows? in set.*")  # as psql and mysql draw it
 
 
 def read_trace_file(path: str | Path, warn: Callable[[str], object] | None = None) -> list[Lifetime]:
     """Return the lifetimes in the file's order. `warn` is told of columns and rows that are left out."""
     text = read_text(path, errors="replace", max_rows=MAX_ROWS)  # only a title or a spare column has letters
-    lines = io.StringIO(text)
-    number, delimiter, header = _find_header(path, lines)
-    for name in filter(None, header):
-        near = difflib.get_close_matches(name, {*_COLUMNS} - {*header}, n=1, cutoff=0.7)
-        if name in _COLUMNS and header.count(name) > 1:
-            raise InvalidInput(f"{path}, line {number}: the column {name} is there twice")
-        if name not in _COLUMNS and near:
-            raise InvalidInput(f"{path}, line {number}: unknown column {name!r}; did you mean {near[0]}?")
-        if name not in _COLUMNS and warn:
-            warn(f"{path}: ignoring the column {name!r}")
-    rows = _Rows(header, delimiter, text[lines.tell() :])
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        trace = rows.lifetimes((number + reader.line_num, cells) for cells in reader)
-    except (ValueError, csv.Error) as error:
-        raise InvalidInput(f"{path}, line {number + reader.line_num}: {error}") from None
+    table = CsvTable(path, text, _REQUIRED, _column_name)
+    rows = _Rows(table, warn)
+    with table.naming_the_line():
+        trace = rows.lifetimes()
     if rows.summaries and warn:
         first, *others = sorted(rows.summaries)
         more = f", and {len(others)} more" if others else ""
@@ -61,52 +38,44 @@ def read_trace_file(path: str | Path, warn: Callable[[str], object] | None = Non
     return trace
 
 
-def _find_header(path: str | Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
-    nearest: tuple[int, int, list[str]] = (0, 1, [])
-    for number, line in zip(range(1, _MOST_TITLE_LINES + 1), lines, strict=False):
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-            header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
-            if (found := len({*_REQUIRED} & {*header})) == len(_REQUIRED):
-                return number, delimiter, header
-            nearest = max(nearest, (found, number, header)) if found else nearest
-    _, number, header = nearest
-    missing = ", ".join(name for name in _REQUIRED if name not in header)
-    raise InvalidInput(
-        f"{path}, line {number}: expected the header {','.join(_REQUIRED)}; there is no {missing}"
+def _column_name(heading: str) -> str:
+    """A resource class keeps its capitals, with or without an extra spec's `resources:` before it."""
+    name = column_name(heading)
+    resource_class = name.removeprefix("resources:").upper()
+    is_class = resource_class in os_resource_classes.STANDARDS or re.fullmatch(
+        "CUSTOM_[A-Z0-9_]{1,248}", resource_class
     )
+    if resource_class in ("VCPU", "MEMORY_MB", "DISK_GB") or not is_class:
+        return name
+    return resource_class
 
 
 class _Rows:
-    def __init__(self, header: list[str], delimiter: str, text: str) -> None:
-        self._width = len(header)
-        self._index = {name: header.index(name) for name in _COLUMNS if name in header}
-        self._spare = [index for index, name in enumerate(header) if name not in _COLUMNS]
+    def __init__(self, table: CsvTable, warn: Callable[[str], object] | None) -> None:
+        self._table, self._classes = table, sorted(filter(str.isupper, table.header))
+        for name in (each for each in table.header if each.startswith("resources:")):
+            raise table.error(f"the column {name!r} names no further standard or CUSTOM_ resource class")
+        self._index = table.index_of([*_COLUMNS, *self._classes], warn)
+        self._spare = [index for index, name in enumerate(table.header) if name not in self._index]
         self._fewest = 1 + max(self._index[name] for name in _REQUIRED)
         self._sizes: dict[tuple[str, ...], Size] = {}
         self._kind_of_time = ""
         self.summaries: list[int] = []  # their lines
-        # Where commas part the cells, a dot is a decimal point. Elsewhere the file must show which is.
-        shown = {
-            mark for mark in ".," if re.search(rf"[0-9]\{mark}([0-9]{{1,2}}|[0-9]{{4,}})(?![0-9])", text)
-        }
-        self._decimal_marks = {"."} if delimiter == "," else shown if len(shown) == 1 else set()
 
-    def lifetimes(self, rows: Iterator[tuple[int, list[str]]]) -> list[Lifetime]:
+    def lifetimes(self) -> list[Lifetime]:
         trace: list[Lifetime] = []
         labelled: dict[int, int] = {}  # by place in `trace`, the line of a row with a word such as Total
         names: set[int] = set()  # those places where the word is as likely to be a name
-        for line, cells in rows:
-            if _TABLE_FRAME.fullmatch("".join(cells)):
-                continue
+        for written in self._table.rows():
+            line = self._table.line
             try:
-                trace.append(self._lifetime(cells))
+                trace.append(self._lifetime(cells := self._table.padded(written, self._fewest)))
             except ValueError:
-                if not self._is_bare_summary(cells, trace):
+                if not self._is_bare_summary(written, trace):
                     raise
                 self.summaries.append(line)
                 continue
-            if words := [cells[index] for index in self._spare if _SUMMARY.fullmatch(cells[index])]:
+            if words := [cells[index] for index in self._spare if SUMMARY.fullmatch(cells[index])]:
                 labelled[len(trace) - 1] = line
                 if all(map(_ALSO_A_NAME.fullmatch, words)):
                     names.add(len(trace) - 1)
@@ -118,10 +87,10 @@ class _Rows:
         """Return whether a row that is no instance has a word such as Total, or the sums and no start."""
         written = {name: cells[index].strip() for name, index in self._index.items() if index < len(cells)}
         start = written.get("start", "")
-        if words := list(filter(_SUMMARY.fullmatch, cells)):
+        if words := list(filter(SUMMARY.fullmatch, cells)):
             is_sized = all(re.fullmatch("[-0-9.,]*", written.get(name, "")) for name in _COLUMNS[2:])
             is_named = all(map(_ALSO_A_NAME.fullmatch, words))
-            return (is_sized and not is_named) or not (_NUMBER.fullmatch(start) or _DATE.match(start))
+            return (is_sized and not is_named) or not (NUMBER.fullmatch(start) or _DATE.match(start))
         return (
             len(above) > 1
             and not start
@@ -130,11 +99,8 @@ class _Rows:
 
     def _lifetime(self, cells: list[str]) -> Lifetime:
         start_at, end_at, *size_at = self._index.values()
-        if len(cells) < self._fewest or "".join(cells[self._width :]).strip():
-            raise ValueError(f"has {len(cells)} cells, and the header has {self._width}")
-        cells += [""] * (self._width - len(cells))
         if (written := tuple(cells[index] for index in size_at)) not in self._sizes:
-            self._sizes[written] = Size(*map(self._amount, _COLUMNS[2:], written))
+            self._sizes[written] = self._size(cells)
         first, last = cells[start_at].strip(), cells[end_at].strip()
         start = self._time("start", first)
         end = math.inf if last.lower() in _NEVER else self._time("end", last)
@@ -142,10 +108,21 @@ class _Rows:
             raise ValueError(f"end ({last}) is before start ({first})")
         return Lifetime(start, end, self._sizes[written])
 
+    def _size(self, cells: list[str]) -> Size:
+        common = (
+            self._amount(name, cells[self._index[name]] if name in self._index else "")
+            for name in _COLUMNS[2:]
+        )
+        vcpus, memory_mb, disk_gb = common
+        others = ((name, self._amount(name, cells[self._index[name]])) for name in self._classes)
+        return Size(vcpus, memory_mb, disk_gb, tuple(each for each in others if each[1]))
+
     def _time(self, name: str, cell: str) -> float:
         if not _DATE.match(cell):
             kind = "a number of seconds"
-            seconds = self._number(name, cell, "a plain number of seconds or a date such as 2026-01-31 14:00")
+            seconds = self._table.number(
+                name, cell, "a plain number of seconds or a date such as 2026-01-31 14:00"
+            )
         else:
             try:
                 moment = datetime.fromisoformat(re.sub(r"\s*(UTC|z)$", "Z", cell))
@@ -160,23 +137,12 @@ class _Rows:
 
     def _amount(self, name: str, cell: str) -> int:
         lowest = int(name in _REQUIRED)
-        if _GROUPED.fullmatch(cell.strip()):
+        if GROUPED.fullmatch(cell.strip()):
             raise ValueError(f"{name}: {cell!r} can be read in two ways; write it with no separator")
-        value = self._number(name, cell) if lowest or cell.strip().lower() not in _NULLS else 0.0
+        value = self._table.number(name, cell) if lowest or cell.strip().lower() not in NULLS else 0.0
         if not (value.is_integer() and lowest <= value <= MAX_AMOUNT):
             raise ValueError(f"{name}: expected a whole number from {lowest} to {MAX_AMOUNT}, got {cell!r}")
         return int(value)
-
-    def _number(self, name: str, cell: str, expected: str = "a plain number") -> float:
-        cell = cell.strip()
-        if _GROUPED.fullmatch(cell) and cell[-4] not in self._decimal_marks:
-            raise ValueError(
-                f"{name}: {cell!r} can be read in two ways; write it with no thousands separator"
-            )
-        plain = cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")
-        if len(cell) > 40 or not _NUMBER.fullmatch(plain):
-            raise ValueError(f"{name}: expected {expected}, got {cell[:40]!r}")
-        return float(plain)
 
 
 def _summaries_among(labelled: Collection[int], names: set[int], trace: list[Lifetime]) -> set[int]:

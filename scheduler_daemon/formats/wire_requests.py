@@ -12,6 +12,7 @@ from scheduler_daemon.formats.typed import FieldError
 from scheduler_daemon.model.errors import InvalidRequest
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import (
+    SHARING_KEYS,
     Destination,
     InstanceUuids,
     RequestSpec,
@@ -120,6 +121,9 @@ def spec_object(spec: RequestSpec) -> dict[str, Any]:
         "pci_requests": wrap("InstancePCIRequests", "1.1", {"requests": devices}),
         "security_groups": wrap("SecurityGroupList", "1.1", {"objects": security_groups}),
     }
+    for key in SHARING_KEYS:  # Nova has no such fields
+        if not data[key]:
+            del data[key]
     if data["instance_uuid"] is None:  # Nova takes no null for this field, or the next
         del data["instance_uuid"]
     if (networks := data.pop("network_metadata")) is not None:

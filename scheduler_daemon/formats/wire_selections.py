@@ -19,7 +19,15 @@ def reply_data(selections: Sequence[Sequence[Selection]], *, as_objects: bool) -
         objects = {key: _selection_object(each) for key, each in distinct.items()}
         return [[objects[id(each)] for each in choices] for choices in selections]
     primaries = (choices[0] for choices in selections)
-    return [{"host": each.host, "nodename": each.node, "limits": _older_limits(each)} for each in primaries]
+    return [
+        {"host": each.host, "nodename": each.node, "limits": _older_limits(each), **victims_of(each)}
+        for each in primaries
+    ]
+
+
+def victims_of(selection: Selection) -> dict[str, list[str]]:
+    """The key is left out where there are none, since Nova's Selection has no such field."""
+    return {"evict": selection.evict} if selection.evict else {}
 
 
 def _older_limits(selection: Selection) -> dict[str, Any]:
@@ -62,6 +70,7 @@ def _selection_object(selection: Selection) -> dict[str, Any]:
         "allocation_request": json.dumps(allocation),
         "allocation_request_version": PLACEMENT_VERSION if allocation else None,
         "availability_zone": selection.availability_zone,
+        **victims_of(selection),
     }
     return wrap_changed("Selection", "1.1", data)
 
@@ -90,6 +99,7 @@ def _selection(data: dict[str, Any]) -> Selection:
         node_uuid=data["compute_node_uuid"],
         cell=data["cell_uuid"],
         availability_zone=data.get("availability_zone"),
+        evict=data.get("evict", []),
         resources=resources if allocation else None,
         limits={name: limits[name] for name in LIMIT_NAMES if limits.get(name) is not None},
     )

@@ -64,6 +64,8 @@ def boot_request(spec: RequestSpec) -> RequestSpec:
         force_nodes=[],
         requested_destination=destination,
         retry=None,
+        preempt=False,
+        reservation=None,  # the instance itself names it, and may outlast it
         security_groups=[],
         numa_topology=spec.numa_topology and _anonymous(spec.numa_topology),
     )

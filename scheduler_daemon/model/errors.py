@@ -15,6 +15,10 @@ class NoValidHost(SchedulerError):
         self.rejections = dict(rejections or {})
 
 
+class QuotaExceeded(SchedulerError):
+    """A request would take its project past a quota. Nothing was claimed."""
+
+
 class RequestSuperseded(SchedulerError):
     """A request arrived again after a later one had replaced its claim."""
 

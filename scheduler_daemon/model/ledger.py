@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from scheduler_daemon.model.node import Instance
+from scheduler_daemon.model.sharing import Account, ReservedRoom
 
 # The pool that counts a node's instances. Resource classes are in capitals, so it meets none of them.
 INSTANCE_POOL = "instances"
@@ -23,6 +24,7 @@ class NodeState(Struct, frozen=True, kw_only=True):
     reported: dict[str, int] = {}
     pending: dict[str, int] = {}  # what claims hold beyond what is reported
     claims: int = 0
+    reserved: dict[str, ReservedRoom] = {}  # by reservation
 
 
 class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -33,12 +35,16 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     mappings: dict[str, list[str]] = {}  # by request group, the providers that serve it; "" is the node
     adds: bool = False  # to what the node reports of the instance, as Placement counts a resize in place
     image: str = ""  # the key of its image's properties in the table `images`, if a batch shares them
+    evict: list[str] = []  # its request's victims on this node, less those that are gone
 
 
 class ListedInstance(Struct, frozen=True, gc=False):
     uuid: str
     resources: dict[str, int]
     parts: dict[str, int] = {}
+    project_id: str = ""
+    preemptible: bool | None = None
+    reservation: str = ""
 
 
 class PlannedClaim(Struct, frozen=True, omit_defaults=True):
@@ -50,13 +56,21 @@ class PlannedClaim(Struct, frozen=True, omit_defaults=True):
     parts: dict[str, int] = {}
     mappings: dict[str, list[str]] = {}
     adds: bool = False
+    evict: list[str] = []
 
     @classmethod
     def renewing(cls, claim: Claim) -> "PlannedClaim":
-        return cls(claim.node, claim.instance, renews=True, mappings=claim.mappings, adds=claim.adds)
+        return cls(
+            claim.node,
+            claim.instance,
+            renews=True,
+            mappings=claim.mappings,
+            adds=claim.adds,
+            evict=claim.evict,
+        )
 
     def as_claim(self) -> Claim:
-        return Claim(self.node, self.instance, parts=self.parts, adds=self.adds)
+        return Claim(self.node, self.instance, parts=self.parts, adds=self.adds, evict=self.evict)
 
 
 class GroupGuard(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -69,14 +83,22 @@ class GroupGuard(Struct, frozen=True, kw_only=True, omit_defaults=True):
     most: int | None = None
     evacuates: bool = False  # under affinity, an instance that exists need not join members on dead hosts
     most_in_domain: int | None = None
+    within: bool = False  # the members share a domain, and need not share a host
     domains: dict[str, list[str]] = {}  # of each host that the plan knew to hold a member, or chose
     policy: str | None = None  # a packed HardPolicy, which the store keeps
+
+
+class Draw(Struct, frozen=True):
+    name: str  # of a reservation
+    limits: dict[str, int]  # by class, what all its instances may hold
 
 
 class Plan(Struct, frozen=True, omit_defaults=True):
     placements: list[PlannedClaim]
     aggregates_version: str
     group: GroupGuard | None = None
+    draw: Draw | None = None
+    borrows: bool = False  # it may take reserved room that is idle
 
 
 class InstanceLocations(Struct, frozen=True):
@@ -84,6 +106,9 @@ class InstanceLocations(Struct, frozen=True):
     members: Sequence[str] = ()  # claimed or reported under the group's UUID
     settled: Mapping[str, str] = {}  # this request's ended claims: the node that confirmed, or ""
     now: float = 0.0  # the store's clock
+    # By project. A worker asks only for the request's own.
+    quotas: Mapping[str, Mapping[str, int]] = {}
+    accounts: Mapping[str, Account] = {}
 
 
 class Refusal(Exception):

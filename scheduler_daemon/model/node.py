@@ -45,6 +45,10 @@ class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
     pci_devices: list[DeviceUse] | None = None
     allocations: dict[Name, dict[Symbol, Amount]] | None = None  # by provider, its part of `resources`
     movable: bool = True  # by a plan of moves
+    # For any of these that a report leaves out, the claim's stands.
+    project_id: Label = ""
+    preemptible: bool | None = None
+    reservation: Label = ""  # the one that it draws on
 
     def __post_init__(self) -> None:
         force_setattr(self, "uuid", lowercase_uuid(self.uuid))

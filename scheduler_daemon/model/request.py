@@ -1,4 +1,4 @@
-"""The names are those of Nova's RequestSpec."""
+"""The names are those of Nova's RequestSpec, where it has them."""
 
 from collections.abc import Mapping
 from itertools import filterfalse
@@ -94,6 +94,7 @@ class GroupRules(Struct, frozen=True, omit_defaults=True):
     max_server_per_host: Positive | None = None
     spread_by: Name | None = None  # an aggregate key, such as rack, each of whose values is a domain
     max_server_per_domain: Positive | None = None
+    within: Name | None = None  # an aggregate key; all the members share one of its domains
 
     def __post_init__(self) -> None:
         if self.max_server_per_domain and not self.spread_by:
@@ -142,10 +143,21 @@ class ServerGroup(Struct, frozen=True, kw_only=True):
             force_setattr(self, "rules", _as_rules(self.rules))
         if self.rules.spread_by and self.policy != "anti-affinity":
             raise InvalidField("rules.spread_by needs the policy anti-affinity")
+        if self.rules.within and self.policy != "affinity":
+            raise InvalidField("rules.within needs the policy affinity")
 
     @property
     def policies(self) -> list[str]:
         return [self.policy]
+
+    @property
+    def shares_a_host(self) -> bool:
+        return self.policy == "affinity" and not self.rules.within
+
+    @property
+    def domain_key(self) -> str:
+        """This is the aggregate key that the group's rules name, or empty text."""
+        return self.rules.spread_by or self.rules.within or ""
 
     @property
     def most_on_a_host(self) -> int:
@@ -243,9 +255,15 @@ class RequestSpec(Struct, frozen=True, kw_only=True):
     requested_resources: list[dict[str, Any]] = []
     network_metadata: NetworkMetadata | None = None
     requested_networks: list[NetworkRequest] = []
+    # Nova has none of these.
+    preemptible: bool = False
+    preempt: bool = False
+    reservation: Name | None = None
 
     def __post_init__(self) -> None:
         force_setattr(self, "instance_uuid", lowercase_uuid(self.instance_uuid))
+        if self.preemptible and self.reservation:
+            raise InvalidField("a preemptible instance cannot draw on a reservation; it borrows idle room")
         # Nova's API takes no rules of ours for a group, but it does pass any hint on.
         group, hints = self.instance_group, self.scheduler_hints
         if not (isinstance(hints, dict) and isinstance(group, ServerGroup | None)):
@@ -303,12 +321,15 @@ class RequestSpec(Struct, frozen=True, kw_only=True):
         return forced and not self.scheduler_hints.get("_nova_check_type")
 
 
+SHARING_KEYS = ("preemptible", "preempt", "reservation")
+
+
 def leading_its_group(spec: RequestSpec) -> RequestSpec:
     """Return the request of an affinity group's first member to move, which the others will follow."""
     group = spec.instance_group
     is_affinity = group and group.policy == "affinity"
     return (
-        replace(spec, instance_group=replace(group, policy="soft-affinity"))
+        replace(spec, instance_group=replace(group, policy="soft-affinity", rules=GroupRules()))
         if group and is_affinity
         else spec
     )

@@ -23,3 +23,4 @@ class Selection(Struct, frozen=True, kw_only=True):
     allocations: dict[str, dict[str, int]] = {}  # by provider UUID
     mappings: dict[str, list[str]] = {}  # by request group, its providers' UUIDs
     numa_limits: NumaLimits | None = None
+    evict: list[str] = []  # the instances that the caller must stop first

@@ -11,7 +11,7 @@ from scheduler_daemon.monitoring.health import Numbers, trouble_of
 from scheduler_daemon.monitoring.tally import BUCKETS, Key, Tally, bucket_name
 from scheduler_daemon.monitoring.usage_series import UsageSeries
 
-RESULTS = ("placed", "no_valid_host", "invalid", "superseded", "busy", "unavailable", "error")
+RESULTS = ("placed", "no_valid_host", "over_quota", "invalid", "superseded", "busy", "unavailable", "error")
 STAGES = ("wait", "catch_up", "decide", "claim", "placement", "total")
 
 
@@ -24,6 +24,7 @@ class _Family(NamedTuple):
 _COUNTERS = {
     "requests": _Family("Calls and casts of select_destinations.", "result", RESULTS),
     "instances_placed": _Family("Instances for which select_destinations claimed a host."),
+    "evictions": _Family("Instances that selections named as victims."),
     "rejections": _Family("Hosts that each rule rejected, in requests that found no host.", "rule", ()),
     "claim_conflicts": _Family("Plans that were refused because the fleet had changed, and were made again."),
     "expired_leases": _Family("Claims that ended with no report from their host, as swept by this daemon."),
@@ -40,6 +41,7 @@ _FLEET_GAUGES = {
     "hosts": _Family("Nodes by state.", "state"),
     "capacity_fits": _Family("How many more instances fit, for each flavor that [capacity] names.", "flavor"),
     "failover_hosts_not_survived": _Family("Hosts whose instances could not all restart elsewhere."),
+    "lost_reserved_places": _Family("Places that reservations should hold and do not."),
     "pending_claims": _Family("Claims that no host has confirmed yet."),
 }
 # Each has a gauge of capacity and one of use, with these labels before `resource_class`.

@@ -73,7 +73,14 @@ class CapacityWatch:
 
     def _count(self, flavor: WatchedFlavor) -> int:
         spec = flavor.call.spec
-        locations = self._reader.catch_up(Lookup(flavor.call.mentioned_instances(), spec.group_uuid))
+        locations = self._reader.catch_up(
+            Lookup(
+                flavor.call.mentioned_instances(),
+                spec.group_uuid,
+                project=spec.project_id,
+                draws=bool(spec.reservation),
+            )
+        )
         if self._reader.hold:
             raise StoreOnHold(self._reader.hold)
         room = room_for(self._policies.current(), PlanningView(self._reader.copy, locations), spec)

@@ -19,6 +19,7 @@ LOG = logging.getLogger(__name__)
 _LONGEST_RECORDED_REASON = 2000
 _RESULTS = {
     errors.NoValidHost: "no_valid_host",
+    errors.QuotaExceeded: "over_quota",
     errors.InvalidInput: "invalid",
     errors.RequestSuperseded: "superseded",
     errors.SchedulerBusy: "busy",
@@ -71,6 +72,9 @@ class DecisionLog:
             verb = "Placed" if call.claims else "Would place"
             LOG.info("%s %s in %.1f ms", verb, first_few(placed), entry.duration_ms)
             self._tally.add("instances_placed", amount=len(placed) * call.claims)
+            if victims := [uuid for choices in entry.decision.selections for uuid in choices[0].evict]:
+                LOG.info("The caller is to evict %s", ", ".join(victims))
+                self._tally.add("evictions", amount=len(victims))
         self._tally.add("requests", result)
         self._tally.observe({"total": entry.duration_ms / 1000})
         self._record(entry, "selected" if not (error or call.claims) else result)
@@ -79,6 +83,8 @@ class DecisionLog:
         outcome = f"refused by {', '.join(entry.rejections) or 'no such node'}" if entry.error else "held"
         if isinstance(entry.error, errors.RequestSuperseded):
             outcome = "ignored, since a later call has overtaken it"
+        elif isinstance(entry.error, errors.QuotaExceeded):
+            outcome = f"refused. {entry.error}"
         LOG.info("Claim of %s on %s: %s", entry.call.instances[0], node_uuid, printable(outcome))
         self._record(entry, "claim_refused" if entry.error else "claimed")
 

@@ -2,6 +2,7 @@ import time
 
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.reserved_rooms import lost_places
 from scheduler_daemon.fleet.summary import FleetSummary, Summarizer
 from scheduler_daemon.monitoring.health import StoreState
 from scheduler_daemon.service.shared_mirror import SharedMirror
@@ -19,10 +20,12 @@ class Gauges:
         with self._mirror.lock:
             is_wanted = store is not StoreState.AWAY and policy.settings.monitoring.bind
             fleet = self._summarize(policy) if is_wanted else None
+            lost = sum(lost_places(self._mirror.table).values()) if is_wanted else 0
         if fleet:
             tally.usage.write(fleet)
             tally.set_all("hosts", fleet.hosts)
             tally.set("pending_claims", fleet.pending_claims)
+            tally.set("lost_reserved_places", lost)
         for name, count in (("expired_leases", reader.expired), ("fleet_loads", reader.reloads)):
             tally.add(name, amount=count - self._counted[name])
             self._counted[name] = count

@@ -12,6 +12,7 @@ from scheduler_daemon.model.errors import (
     InvalidRequest,
     NoValidHost,
     PluginError,
+    QuotaExceeded,
     RequestSuperseded,
     SchedulerError,
     as_scheduler_error,
@@ -64,7 +65,7 @@ class Manager:
             structs.replace(spec, instance_uuid=instance_uuid), [instance_uuid], return_alternates=False
         )
         entry = self._schedule(context, call, only_node=node_uuid, leads_group=leads_group)
-        if entry.error and not isinstance(entry.error, NoValidHost | RequestSuperseded):
+        if entry.error and not isinstance(entry.error, NoValidHost | QuotaExceeded | RequestSuperseded):
             raise entry.error
         if entry.error:
             claims.note_refused(self.store, claims.Claimant.of_direct_claim(call, context, node_uuid))

@@ -4,7 +4,8 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from scheduler_daemon.engine.decision import Decision, decide
+from scheduler_daemon.engine.deciding import decide
+from scheduler_daemon.engine.decision import Decision
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.messaging.notifications import RequestEvents
 from scheduler_daemon.model.context import Context
@@ -54,14 +55,16 @@ class Scheduler:
         for attempt in attempts:
             with attempt:
                 call = self._mode.prepare(policy, context, call)
-                lookup = Lookup(call.mentioned_instances(), call.spec.group_uuid, claimant.request)
+                project_id, draws = call.spec.project_id or context.project_id, bool(call.spec.reservation)
+                lookup = Lookup(
+                    call.mentioned_instances(), call.spec.group_uuid, claimant.request, project_id, draws
+                )
                 with self._mirror.caught_up(policy, lookup, attempts.deadline) as turn:
                     if events:
                         events.start(turn.view.aggregates_of_zone)
                     inputs = attempts.inputs(context, call, turn)
                     inputs = with_earlier_claims(inputs, policy, turn.view, call, claimant, only_node)
                     decision = decide(policy, turn.view, call, inputs)
-                    project_id = call.spec.project_id or context.project_id
                     remembered = replace(call.spec, project_id=project_id, instance_group=group)
                     turn.claim(decision, claimant, Provenance(remembered, policy.version), project_id)
                 self._mode.confirm(context, call, decision, attempts)

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from scheduler_daemon.engine.decision import DecisionInputs, decide
+from scheduler_daemon.engine.deciding import decide
+from scheduler_daemon.engine.decision import DecisionInputs
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.messaging.request_copies import RequestCopies

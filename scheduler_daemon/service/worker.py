@@ -31,6 +31,7 @@ from scheduler_daemon.service.manager import Manager
 from scheduler_daemon.service.nova_cloud import NovaCloud
 from scheduler_daemon.service.policy_reloader import PolicyReloader
 from scheduler_daemon.service.preflight import check_servers
+from scheduler_daemon.service.reservation_keeper import KEEP_SECONDS, ReservationKeeper
 from scheduler_daemon.service.scheduler import Scheduler
 from scheduler_daemon.service.shared_mirror import SharedMirror
 from scheduler_daemon.service.standalone import Standalone
@@ -77,6 +78,7 @@ class Worker:
         self._change_log = ChangeLog(self._store, self._host) if is_first else None  # one speaks for all
         if self._change_log:
             every_tick[self._change_log.follow] = TICK_SECONDS
+            every_tick[ReservationKeeper(self._mirror, policies).keep] = KEEP_SECONDS
         self._chores = Chores(
             every_tick
             | {

@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
+from scheduler_daemon.fleet.accounts import Charge, added_charges, charges_in
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.groups import Occupancy, violation
 from scheduler_daemon.fleet.offline import OfflineFleet
@@ -15,11 +17,13 @@ from scheduler_daemon.fleet.usage import part_usage, shared_usage
 from scheduler_daemon.model.layout import SHARED, cpu_pool, holdings, pages_pool
 from scheduler_daemon.model.ledger import INSTANCE_POOL
 from scheduler_daemon.model.node import Instance
+from scheduler_daemon.model.sharing import Account
 from scheduler_daemon.model.topology import SMALL_PAGE_KB
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import LOST
 from scheduler_daemon.store.loss import has_lost_data
 from scheduler_daemon.store.mirror import decode_claim, decode_state
+from scheduler_daemon.store.quotas import read_accounts
 from scheduler_daemon.store.snapshots import read_tables, snapshot_of
 
 _SECOND_LOOK_SECONDS = 1.0  # workers sweep twice in this time
@@ -62,6 +66,8 @@ class Audit:
                 self._store.run("repair", int, **{name: items[start : start + _BATCH]})
         if self._reading.suspects_shared:
             self._store.run("repair", int, shared=True)
+        if self._reading.suspects_accounts:
+            self._store.run("repair", int, accounts=True)
 
 
 class _Reading:
@@ -69,7 +75,8 @@ class _Reading:
         self._store, self._ratio_keys = store, ratio_keys
         tables, self._overdue = read_tables(store)
         self._snapshot = snapshot_of(store, tables, self._overdue)
-        self._table = OfflineFleet(self._snapshot).table
+        # Reserved room is no overcommit: a daemon finds a place again if its node has grown too full.
+        self._table = OfflineFleet(structs.replace(self._snapshot, reservations=[])).table
         self._states = {node: decode_state(packed) for node, packed in tables["states"].items()}
         self._claims = {uuid: decode_claim(packed) for uuid, packed in tables["claims"].items()}
         self._listings: dict[str, dict[str, Instance]] = defaultdict(dict)  # by instance, then by node
@@ -82,7 +89,7 @@ class _Reading:
             }
             for node, packed in tables["instances"].items()
         }
-        self.suspects_shared = False
+        self.suspects_shared = self.suspects_accounts = False
         self._suspect_nodes: set[str] = set()
         self._suspect_groups: dict[str, set[str]] = defaultdict(set)  # by instance
 
@@ -95,6 +102,7 @@ class _Reading:
         yield from self._listings_index()
         yield from self._set_indexes()
         yield from self._aggregates()
+        yield from self._accounts()
         if has_lost_data(self._store):
             yield Finding("lost_data", "the store", LOST)
 
@@ -186,7 +194,11 @@ class _Reading:
                 "dangling", pool, f"holds {table.shared_use[pool]}, but no aggregate has such a provider"
             )
         sums: Counter[str] = Counter()
-        for totals in (each for state in self._states.values() for each in (state.reported, state.pending)):
+        idle = (room.shared for state in self._states.values() for room in state.reserved.values())
+        for totals in (
+            *idle,
+            *(each for state in self._states.values() for each in (state.reported, state.pending)),
+        ):
             sums.update({pool: amount for pool, amount in totals.items() if pool.startswith(SHARED)})
         stored = {pool: int(amount) for pool, amount in self._store.scan("shared").items()}
         for pool in stored.keys() | sums.keys():
@@ -203,6 +215,24 @@ class _Reading:
         for group in self._snapshot.groups:
             if detail := violation(group, occupancy, domains_of):
                 yield Finding("broken_group", group.uuid, detail)
+
+    def _accounts(self) -> Iterator[Finding]:
+        stored = {
+            uuid: msgspec.json.decode(packed, type=Charge, strict=False)
+            for uuid, packed in self._store.scan("owners").items()
+        }
+        true = charges_in(self._snapshot)
+        for uuid in (stored.keys() | true.keys()) - self._overdue.claims:
+            counted, actual = stored.get(uuid, Charge()), true.get(uuid, Charge())
+            if (counted.project_id or actual.project_id) and counted != actual:
+                yield self._about_instance("drift", uuid, "is miscounted in its project's account")
+        sums, accounts = added_charges(stored.values()), read_accounts(self._store)
+        for project in sums.keys() | accounts.keys():
+            if sums.get(project, Account()) != accounts.get(project, Account()):
+                self.suspects_accounts = True
+                yield Finding(
+                    "drift", project, "its account is not the sum of its instances", repairable=True
+                )
 
     def _leases(self) -> Iterator[Finding]:
         with self._store.translating_errors():

@@ -1,4 +1,5 @@
 import hashlib
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -43,3 +44,10 @@ def missing_from(fleet: FleetSnapshot, backup: FleetSnapshot) -> Iterator[str]:
         elif (entry.disabled or entry.forced_down) and node not in withheld:
             yield f"the flag that disables {node}"
     yield from (f"the retirement of {each.node}" for each in backup.retired if each.node not in withheld)
+    for project, limits in backup.quotas.items():
+        if not limits.keys() <= fleet.quotas.get(project, {}).keys():
+            yield f"the quota of {project}"
+    reserved = {each.name for each in fleet.reservations}
+    for each in backup.reservations:
+        if each.name not in reserved and not each.has_ended(time.time()):
+            yield f"the reservation {each.name}"

@@ -19,6 +19,7 @@ from scheduler_daemon.model.snapshot import RetiredNode
 from scheduler_daemon.store.aggregates import AggregateWrite, read_aggregates
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.durability import saving
+from scheduler_daemon.store.reservations import ReservationWrite
 
 T = TypeVar("T")
 
@@ -39,6 +40,13 @@ class LoadedRecord(Struct, omit_defaults=True):
     replaces: bool = False  # any record that the store has
 
 
+class QuotaChange(Struct, omit_defaults=True):
+    project_id: str
+    limits: dict[str, int] = {}
+    unset: list[str] = []
+    replaces: bool = False  # no other limit stays
+
+
 class Batch(Struct, omit_defaults=True):
     aggregates: list[AggregateWrite] = []
     aggregates_follow: bool = False  # in the next batch, so readers must not stop at this one
@@ -48,6 +56,8 @@ class Batch(Struct, omit_defaults=True):
     nodes: list[dict[str, Any]] = []
     flags: dict[str, dict[str, bool | str]] = {}
     claims: list[PendingClaim] = []
+    quotas: list[QuotaChange] = []
+    reservations: list[ReservationWrite] = []
     policies: dict[str, str] = {}
     boot_records: dict[str, LoadedRecord] = {}  # by instance
     requests: dict[str, str] = {}  # by digest, those that the records name

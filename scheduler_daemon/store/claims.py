@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import RequestSuperseded
 from scheduler_daemon.model.ledger import Plan, Refusal
-from scheduler_daemon.model.request import RequestSpec, SelectCall
+from scheduler_daemon.model.request import SHARING_KEYS, RequestSpec, SelectCall
+from scheduler_daemon.model.sharing import over_quota, used_up
 from scheduler_daemon.store.boot_records import pack_request
 from scheduler_daemon.store.client import Command, Store
 from scheduler_daemon.store.digests import digest_of
@@ -26,7 +27,11 @@ class AggregatesChanged(ClaimRefused):
 
 class _ClaimReply(NamedTuple):
     refusal: str = ""
-    node: str = ""
+    node: str = ""  # or the project or reservation whose limit it is
+    resource_class: str = ""
+    limit: int = 0
+    held: int = 0
+    asked: int = 0
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -63,8 +68,9 @@ class Claimant:
 
 
 def _digest_of_call(call: SelectCall, *more: str) -> str:
-    """Stored claims have digests that do not cover the networks, and a repeat must still match them."""
-    spec = msgspec.structs.replace(call.spec, requested_networks=msgspec.UNSET)
+    """Stored claims have digests that lack the networks and unused keys, and a repeat must still match."""
+    unused = (key for key in SHARING_KEYS if not getattr(call.spec, key))
+    spec = replace(call.spec, requested_networks=msgspec.UNSET, **dict.fromkeys(unused, msgspec.UNSET))
     return digest_of(spec, call.instance_uuids, *more)
 
 
@@ -100,6 +106,8 @@ def claim(
         raise RequestSuperseded(
             "This request arrived after a later one for its instance; nothing was claimed"
         )
+    if reply.resource_class:
+        raise (over_quota if reply.refusal == "over quota" else used_up)(*reply[1:])
     if reply.refusal:
         kind = AggregatesChanged if reply.refusal == "aggregates changed" else ClaimRefused
         raise kind(reply.refusal, reply.node and repr(reply.node))

@@ -23,12 +23,18 @@ T = TypeVar("T")
 
 FORMAT = 1  # as in common.lua
 
-# What stands between ledger.lua and each script that needs more.
+_PRELUDE = ["common", "boot_records", "ledger", "accounts", "victims", "withheld", "finish"]
+# What stands between the prelude and each script that needs more.
 _INCLUDES = {
     "aggregates": ["aggregate_writes"],
-    **{script: ["late_calls"] for script in ("claim", "release")},
+    "claim": ["late_calls", "claim_sharing"],
+    "release": ["late_calls"],
+    "reserve": ["operator_limits"],
     **{script: ["nodes"] for script in ("register", "report", "heartbeat", "repair", "sync")},
-    **{script: ["nodes", "aggregate_writes", "changes"] for script in ("commit_change", "continue_change")},
+    **{
+        script: ["nodes", "aggregate_writes", "operator_limits", "changes"]
+        for script in ("commit_change", "continue_change")
+    },
 }
 
 
@@ -204,7 +210,7 @@ def _digest(script: str) -> str:
 
 @cache
 def _source(script: str) -> str:
-    parts = ["common", "boot_records", "ledger", *_INCLUDES.get(script, ()), script]
+    parts = [*_PRELUDE, *_INCLUDES.get(script, ()), script]
     parts = [script] if script == "heartbeat_fast" else parts
     folder = resources.files(__package__) / "lua"
     return "\n".join((folder / f"{part}.lua").read_text(encoding="utf-8") for part in parts)

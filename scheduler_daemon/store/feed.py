@@ -5,11 +5,22 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import msgspec
 
 from scheduler_daemon.model.ledger import InstanceLocations
+from scheduler_daemon.model.sharing import Account
 from scheduler_daemon.store.changes import continue_change
 from scheduler_daemon.store.client import Command, Store, StoreUnavailable
 
-# In the order of a load: a node's facts come before what hangs on them.
-TABLES = ("versions", "aggregates", "nodes", "instances", "states", "images", "claims")
+# In the order of a load: a node's facts come before what hangs on them, and its totals last.
+TABLES = (
+    "versions",
+    "aggregates",
+    "reservations",
+    "victims",
+    "nodes",
+    "instances",
+    "images",
+    "claims",
+    "states",
+)
 
 _SCAN_PAGE = 1000
 _MOST_RELOADS = 4
@@ -32,6 +43,8 @@ class Lookup(NamedTuple):
     instances: list[str] | None = None
     group: str | None = None
     request: str | None = None
+    project: str | None = None  # whose quota and account to read
+    draws: bool = False  # the account is needed even without a quota
 
 
 _NOTHING = Lookup()
@@ -54,13 +67,19 @@ class _Reply(NamedTuple):
     members: Sequence[bytes] = ()
     settled: Sequence[tuple[bytes, bytes]] = ()
     now: int = 0
+    quota: bytes = b""
+    account: bytes = b""
 
-    def locations(self) -> InstanceLocations:
+    def locations(self, project: str) -> InstanceLocations:
         return InstanceLocations(
             {uuid.decode(): msgspec.json.decode(nodes) for uuid, nodes in self.reported},
             [uuid.decode() for uuid in self.members],
             {uuid.decode(): node.decode() for uuid, node in self.settled},
             self.now / 1000,
+            {project: msgspec.json.decode(self.quota, type=dict[str, int], strict=False)}
+            if self.quota
+            else {},
+            {project: msgspec.json.decode(self.account, type=Account, strict=False)} if self.account else {},
         )
 
 
@@ -119,7 +138,7 @@ class FeedReader(Generic[C]):
                 continue_change(self._store)
             elif reply.status != b"more":
                 self._note_caught_up(reply)
-                return reply.locations()
+                return reply.locations(lookup.project or "")
         raise StoreUnavailable("The fleet changes faster than it can be loaded; raise [store] feed_length")
 
     def _note_caught_up(self, reply: _Reply) -> None:
@@ -140,6 +159,8 @@ class FeedReader(Generic[C]):
             instances=lookup.instances,
             group=lookup.group,
             request=lookup.request,
+            project=lookup.project,
+            draws=lookup.draws or None,
         )
 
     def _answer_ahead(self, lookup: Lookup) -> Any:

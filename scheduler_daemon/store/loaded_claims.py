@@ -7,6 +7,7 @@ from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.groups import Occupancy, violation
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.fleet.usage import part_usage, shared_usage
+from scheduler_daemon.fleet.withheld import occupants_of, total_held
 from scheduler_daemon.model.layout import SHARED, is_part
 from scheduler_daemon.model.ledger import INSTANCE_POOL, Claim
 from scheduler_daemon.model.node import Aggregate, Instance
@@ -40,7 +41,9 @@ class LoadedClaims:
             (each.uuid, entry.report.node) for entry in file.nodes for each in entry.report.instances
         }
 
-    def add(self, node: str, instance: Instance, *, adds: bool) -> PendingClaim | str | None:
+    def add(
+        self, node: str, instance: Instance, evict: list[str], *, adds: bool
+    ) -> PendingClaim | str | None:
         """Return the claim to write, or why it is left out, or None if the store holds its room already."""
         table, uuid = self._view, instance.uuid
         row = table.row_of[node]
@@ -50,8 +53,14 @@ class LoadedClaims:
         for runs_on in table.locations.reported.get(uuid, ()):
             if (uuid, runs_on) not in self._in_file:
                 return None if runs_on == node else f"it runs on {runs_on}"
+        occupants = occupants_of(table, row) if evict or table.victims else {}
+        victims = {
+            each: occupants[each] for each in evict if each in occupants and occupants[each].preemptible
+        }
         try:
-            claim = Claim(node, instance, parts=table.layouts[row].parts_of(instance), adds=adds)
+            claim = Claim(
+                node, instance, parts=table.layouts[row].parts_of(instance), adds=adds, evict=[*victims]
+            )
         except ValueError as error:
             return str(error)
         extra = {
@@ -60,6 +69,15 @@ class LoadedClaims:
             if amount > 0 and pool != INSTANCE_POOL
         }
         usage = self._usage(row, extra)
+        # The store counts victims until they have stopped.
+        leaving = total_held(
+            each for key, each in occupants.items() if key in victims or key in table.victims
+        )
+        withheld = table.records[row].withheld
+        usage = {
+            pool: (used - withheld.get(pool, 0), limit + leaving[pool])
+            for pool, (used, limit) in usage.items()
+        }
         for pool, (used, limit) in usage.items():
             if used + extra[pool] > limit:
                 return f"the node lacks {pool}"

@@ -1,23 +1,28 @@
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import msgspec
 from msgspec import structs
 
+from scheduler_daemon.fleet.table import decode_node
 from scheduler_daemon.model.aggregate_clashes import refuse_clashes, refuse_other_spellings
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.fields import derived_uuid
+from scheduler_daemon.model.layout import Layout
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
 from scheduler_daemon.model.text import first_few
 from scheduler_daemon.store.aggregates import hosts_of_zoned_nodes, read_aggregates, stored_hosts, to_write
 from scheduler_daemon.store.boot_records import PackedRequest, pack_request
-from scheduler_daemon.store.changes import Change, LoadedRecord, make_change
+from scheduler_daemon.store.changes import Change, LoadedRecord, QuotaChange, make_change
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.loaded_claims import LoadedClaims
 from scheduler_daemon.store.loss import has_lost_data
 from scheduler_daemon.store.mirror import decode_state
+from scheduler_daemon.store.quotas import read_quotas
 from scheduler_daemon.store.reports import pack_report
+from scheduler_daemon.store.reservations import ReservationWrite, read_reservations
 from scheduler_daemon.store.snapshots import read_snapshot
 from scheduler_daemon.store.sync import has_leader
 
@@ -97,7 +102,39 @@ class _Load:
                 self._result.changes.append(("disable" if state else "note as retired", retired.node))
         for group in snapshot.groups:
             self._change.batch_for(1).policies[group.uuid] = msgspec.json.encode(group).decode()
+        self._add_quotas()
+        self._add_reservations(written)
         return self._result
+
+    def _add_quotas(self) -> None:
+        stored = read_quotas(self._store) if self._snapshot.quotas else {}
+        for project, limits in self._snapshot.quotas.items():
+            if limits != stored.get(project, {}):
+                self._change.batch_for(1).quotas.append(QuotaChange(project, limits, replaces=True))
+                self._result.changes.append(("set the quota of", project))
+                if lost := sorted(stored.get(project, {}).keys() - limits.keys()):
+                    self._result.left_out.append(f"The file's quota of {project} lacks {first_few(lost)}")
+
+    def _add_reservations(self, written: Mapping[str, NodeEntry]) -> None:
+        """A daemon gives up any place that has since been taken, and finds those that are missing."""
+        stored = {each.name: each for each in read_reservations(self._store)}
+        for each in self._snapshot.reservations:
+            old = stored.get(each.name)
+            if each.has_ended(time.time()):
+                self._result.left_out.append(f"The reservation {each.name} is left out: it has ended")
+            elif not old or structs.replace(old, places=each.places) != each:
+                facts = self._store.get_many("nodes", [place.node for place in each.places])
+                nodes = {name: decode_node(packed) for name, packed in facts.items()}
+                nodes |= {
+                    place.node: written[place.node].report for place in each.places if place.node in written
+                }
+                layouts = {name: Layout.of(node) for name, node in nodes.items()}
+                self._change.batch_for(1 + len(layouts)).reservations.append(
+                    ReservationWrite.of(each, layouts.get)
+                )
+                self._result.changes.append(
+                    ("replace the reservation" if old else "add the reservation", each.name)
+                )
 
     def _add_aggregates(self, stored: dict[str, Aggregate]) -> list[Aggregate]:
         """Return all the aggregates that the store will have."""
@@ -161,9 +198,13 @@ class _Load:
         result.left_to_agents += not is_written
         if flags := self._stated_flags(entry):
             batch.flags[node] = flags
-        for instance in entry.pending:
+        # A victim may be a pending claim too, which must be there first.
+        for instance in sorted(entry.pending, key=lambda each: each.uuid in entry.evicting):
             assert claims
-            if isinstance(outcome := claims.add(node, instance, adds=instance.uuid in entry.adding), str):
+            evict = entry.evicting.get(instance.uuid, [])
+            if isinstance(
+                outcome := claims.add(node, instance, evict, adds=instance.uuid in entry.adding), str
+            ):
                 result.left_out.append(f"The claim of {instance.uuid} on {node} is left out: {outcome}")
             elif outcome:
                 batch.claims.append(outcome)

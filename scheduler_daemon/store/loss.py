@@ -6,6 +6,8 @@ from scheduler_daemon.store.aggregates import read_aggregates
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.digests import digest_of
 from scheduler_daemon.store.mirror import decode_state
+from scheduler_daemon.store.quotas import read_quotas
+from scheduler_daemon.store.reservations import read_reservations
 
 
 def has_lost_data(store: Store) -> bool:
@@ -31,6 +33,13 @@ def record_fingerprint(store: Store) -> str:
     states = {node: decode_state(packed) for node, packed in store.get_many("states", curated).items()}
     withheld = sorted(node for node, state in states.items() if state.disabled or state.forced_down)
     # Agents take hand-written nodes over without a revision, so those count only where there is nothing else.
-    digest = digest_of(aggregates, withheld) if aggregates or withheld else digest_of(sorted(curated))
+    # Nor do places count, which daemons find again. Without quotas or reservations, it is release 1's digest.
+    promised = [structs.replace(each, places=[]) for each in read_reservations(store)]
+    limits = [*read_quotas(store).items(), *promised]
+    digest = (
+        digest_of(aggregates, withheld, *limits)
+        if aggregates or withheld or limits
+        else digest_of(sorted(curated))
+    )
     store.run("fingerprint", int, revision=revision, fingerprint=digest)
     return revision

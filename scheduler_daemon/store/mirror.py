@@ -1,5 +1,6 @@
 import logging
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -7,12 +8,14 @@ from msgspec.structs import replace
 from scheduler_daemon.fleet.mirror import Mirror
 from scheduler_daemon.model.ledger import Claim, NodeState
 from scheduler_daemon.model.node import Aggregate
+from scheduler_daemon.model.sharing import Reservation, Victim
 
 LOG = logging.getLogger(__name__)
 
 decode_state = msgspec.json.Decoder(NodeState, strict=False).decode
 decode_claim = msgspec.json.Decoder(Claim, strict=False).decode
 decode_aggregate = msgspec.json.Decoder(Aggregate).decode
+decode_reservation = msgspec.json.Decoder(Reservation).decode
 
 
 def with_image(claim: Claim, images: Mapping[str, dict[str, str]]) -> Claim:
@@ -38,10 +41,12 @@ class StoreMirror(Mirror):
             self._apply_facts(key, value)
         elif table == "aggregates":
             self.put_aggregate(key, decode_aggregate(value) if value else None)
-        elif table == "images" and value:
-            self._images[key] = msgspec.json.decode(value)
         elif table == "images":
-            self._images.pop(key, None)
+            _put(self._images, key, msgspec.json.decode(value) if value else None)
+        elif table == "reservations":
+            _put(self.reservations, key, decode_reservation(value) if value else None)
+        elif table == "victims":
+            _put(self.victims, key, msgspec.json.decode(value, type=Victim) if value else None)
         elif (table, key) == ("versions", "aggregates"):
             self.aggregates_version = value.decode()
 
@@ -52,3 +57,10 @@ class StoreMirror(Mirror):
         except msgspec.DecodeError as error:
             LOG.error("Skipping the node %r, whose stored report cannot be read: %s", name, error)
         return self.remove_node(name)
+
+
+def _put(table: dict[str, Any], key: str, value: object) -> None:
+    if value is None:
+        table.pop(key, None)
+    else:
+        table[key] = value

@@ -34,7 +34,15 @@ def read_view(store: Store) -> View:
     finish_change(store)
     reader = FeedReader(store, StoreMirror, read_only=True, tables=_WITHOUT_INSTANCES)
     reader.catch_up()
-    return View(_swept(store, reader.copy, reader.overdue), reader.hold)
+    mirror = reader.copy
+    # On these nodes the totals depend on which instances there are.
+    shared = {each.node for each in mirror.records if each.reserved}.union(
+        each.node for each in mirror.victims.values()
+    )
+    for node, packed in store.get_many("instances", [*shared & mirror.row_of.keys()]).items():
+        mirror.put_instances(node, packed)
+        mirror.adjust_totals(mirror.row_of[node])
+    return View(_swept(store, mirror, reader.overdue), reader.hold)
 
 
 def read_nodes(store: Store, names: Collection[str]) -> FleetTable:
@@ -53,10 +61,11 @@ def read_nodes(store: Store, names: Collection[str]) -> FleetTable:
         if aggregate.providers and not hosts.isdisjoint(aggregate.hosts):
             hosts.update(aggregate.hosts)  # they all draw on its pools
     nodes, mirror = [node for node, owner in owners.items() if owner.host in hosts], StoreMirror()
-    tables = {name: store.get_many(name, nodes) for name in ("nodes", "instances", "states")}
-    tables |= {"aggregates": aggregates, "images": store.scan("images"), "claims": store.scan("claims")}
-    for name, values in tables.items():
-        for key, value in values.items():
+    known = {name: store.get_many(name, nodes) for name in ("nodes", "instances", "states")} | {
+        "aggregates": aggregates
+    }
+    for name in TABLES:
+        for key, value in (known[name] if name in known else store.scan(name)).items():
             mirror.apply(name, key, value)
     return _swept(store, mirror, reader.overdue)
 

@@ -11,7 +11,14 @@ from scheduler_daemon.store.changes import finish_change
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import TABLES, FeedReader, Overdue
 from scheduler_daemon.store.hosts import retired_nodes
-from scheduler_daemon.store.mirror import decode_aggregate, decode_claim, decode_state, with_image
+from scheduler_daemon.store.mirror import (
+    decode_aggregate,
+    decode_claim,
+    decode_reservation,
+    decode_state,
+    with_image,
+)
+from scheduler_daemon.store.quotas import read_quotas
 from scheduler_daemon.store.reports import unpack_report
 
 LOG = logging.getLogger(__name__)
@@ -43,16 +50,19 @@ def read_snapshot(store: Store) -> FleetSnapshot:
     claimed = {each.uuid for entry in snapshot.nodes for each in entry.pending}
     present = claimed.union(each.uuid for entry in snapshot.nodes for each in entry.report.instances)
     records = {uuid: each for uuid, each in read_boot_records(store, claimed).items() if uuid in present}
-    return msgspec.structs.replace(snapshot, boot_records=records)
+    return msgspec.structs.replace(snapshot, boot_records=records, quotas=read_quotas(store))
 
 
 def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]], overdue: Overdue) -> FleetSnapshot:
     pending, adding = defaultdict(list), defaultdict(set)
+    evicting = defaultdict[str, dict[str, list[str]]](dict)
     images = {key: msgspec.json.decode(packed) for key, packed in tables["images"].items()}
     for uuid in sorted(tables["claims"].keys() - overdue.claims):
         claim = with_image(decode_claim(tables["claims"][uuid]), images)
         pending[claim.node].append(claim.instance)
         adding[claim.node].update([uuid] * claim.adds)
+        if claim.evict:
+            evicting[claim.node][uuid] = claim.evict
     nodes = []
     for name in sorted(tables["nodes"].keys() & tables["states"].keys()):
         state = decode_state(tables["states"][name])
@@ -74,6 +84,7 @@ def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]], overdue: Over
                 state.reason,
                 state.failed_at,
                 adding=frozenset(adding.get(name, ())),
+                evicting=evicting.get(name, {}),
             )
         )
     aggregates = sorted(
@@ -82,7 +93,15 @@ def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]], overdue: Over
     retired = retired_nodes(
         {name: tables["states"][name] for name in tables["states"].keys() - tables["nodes"]}
     )
-    return FleetSnapshot(_with_moves(store, nodes), aggregates, read_policies(store), retired, is_dump=True)
+    reservations = [decode_reservation(packed) for _, packed in sorted(tables["reservations"].items())]
+    return FleetSnapshot(
+        _with_moves(store, nodes),
+        aggregates,
+        read_policies(store),
+        retired,
+        is_dump=True,
+        reservations=reservations,
+    )
 
 
 def _with_moves(store: Store, entries: list[NodeEntry]) -> list[NodeEntry]:

@@ -8,7 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from scheduler_daemon import api
-from scheduler_daemon.engine import decision, score_pruning
+from scheduler_daemon.engine import deciding, planner, score_pruning
+from scheduler_daemon.engine.decision import DecisionInputs
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.mirror import Mirror
 from scheduler_daemon.fleet.offline import OfflineFleet
@@ -58,8 +59,8 @@ def world(seed):
 
 
 def decide(policy, table, call, lost_races=0, now=0):
-    inputs = decision.DecisionInputs(api.Context(), np.random.default_rng(0), lost_races=lost_races)
-    return decision.decide(policy, PlanningView(table, InstanceLocations(now=now)), call, inputs)
+    inputs = DecisionInputs(api.Context(), np.random.default_rng(0), lost_races=lost_races)
+    return deciding.decide(policy, PlanningView(table, InstanceLocations(now=now)), call, inputs)
 
 
 def outcome(policy, table, call):
@@ -72,22 +73,22 @@ def test_a_batch_is_placed_as_it_would_be_one_instance_at_a_time(seed, monkeypat
     rng, policy, offline = world(seed)
     batches = []
     monkeypatch.setattr(
-        decision, "Batch", lambda *given, real=decision.Batch: batches.append(1) or real(*given)
+        planner, "Batch", lambda *given, real=planner.Batch: batches.append(1) or real(*given)
     )
     for count in (9, 20, 40, 400):
         zone, members = rng.choice([None, "z"]), rng.choice(GROUPS)
         request = spec(2, rng.choice([1, 2]) * GB, 5, availability_zone=zone, instance_group=members)
         call = api.SelectCall(request, [uid(number) for number in range(count)])
-        monkeypatch.setattr(decision, "SMALLEST_BATCH", 2)
+        monkeypatch.setattr(planner, "SMALLEST_BATCH", 2)
         together = outcome(policy, offline.table, call)
         assert batches.pop()
-        monkeypatch.setattr(decision, "SMALLEST_BATCH", 10**6)
+        monkeypatch.setattr(planner, "SMALLEST_BATCH", 10**6)
         assert together == outcome(policy, offline.table, call)
         assert not batches
 
 
 def test_a_rule_that_guarantees_nothing_is_asked_for_each_instance(monkeypatch):
-    monkeypatch.setattr(decision, "Batch", None)
+    monkeypatch.setattr(planner, "Batch", None)
     table = OfflineFleet(
         fleet(*(node(f"h{number}", vcpus=9, ram=99 * GB, disk=999) for number in range(9)))
     ).table

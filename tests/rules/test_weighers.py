@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from scheduler_daemon.engine import catalog
-from scheduler_daemon.engine.decision import DecisionInputs, decide
+from scheduler_daemon.engine.deciding import decide
+from scheduler_daemon.engine.decision import DecisionInputs
 from scheduler_daemon.model.context import Context
 from tests.rules.deciding import (
     call_of,

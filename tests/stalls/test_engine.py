@@ -12,7 +12,8 @@ import pytest
 
 from scheduler_daemon import api
 from scheduler_daemon.analysis.capacity import room_for
-from scheduler_daemon.engine.decision import DecisionInputs, decide
+from scheduler_daemon.engine.deciding import decide
+from scheduler_daemon.engine.decision import DecisionInputs
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.filters import parts
 from scheduler_daemon.fit import assignment, provider_search

@@ -1,17 +1,23 @@
 """Workers and agents on one store, with no broker between them and the test."""
 
 import uuid
+from types import SimpleNamespace
 
 import numpy as np
 
 from scheduler_daemon import api
-from scheduler_daemon.engine.decision import DecisionInputs, decide
+from scheduler_daemon.engine.deciding import decide
+from scheduler_daemon.engine.decision import DecisionInputs
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.planning_view import PlanningView
+from scheduler_daemon.model.sharing import Reservation
 from scheduler_daemon.monitoring.tally import Tally
+from scheduler_daemon.service.reservation_changes import create_reservation
+from scheduler_daemon.service.reservation_keeper import ReservationKeeper
 from scheduler_daemon.service.scheduler import Scheduler
 from scheduler_daemon.service.shared_mirror import SharedMirror
 from scheduler_daemon.store import claims
+from scheduler_daemon.store.changes import QuotaChange, make_change
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import FeedReader, Lookup
 from scheduler_daemon.store.mirror import StoreMirror
@@ -78,7 +84,9 @@ class Ledger:
         """A function that tries later to claim what a worker would choose now."""
         call, context = api.SelectCall(spec, [uid(name) for name in names]), api.Context()
         reader = FeedReader(self.store, StoreMirror)
-        found = reader.catch_up(Lookup(call.mentioned_instances(), spec.group_uuid))
+        found = reader.catch_up(
+            Lookup(call.mentioned_instances(), spec.group_uuid, None, spec.project_id, draws=True)
+        )
         given = DecisionInputs(context, np.random.default_rng(0))
         plan = decide(self.policy, PlanningView(reader.copy, found), call, given).plan
         assert plan
@@ -86,6 +94,22 @@ class Ledger:
 
     def release(self, *names, context=None):
         return claims.release(self.store, [uid(name) for name in names], context)
+
+    def set_quota(self, project, **limits):
+        make_change(
+            self.store, lambda change, _: change.batch_for(1).quotas.append(QuotaChange(project, limits))
+        )
+
+    def reserve(self, name, project, spec, count, until=None):
+        return create_reservation(self.store, self.policy, Reservation.of(name, project, spec, count, until))
+
+    def keep_reservations(self):
+        self.worker.keep_up()
+        ReservationKeeper(self.worker, SimpleNamespace(current=lambda: self.policy)).keep()
+
+    def places(self, name):
+        (found,) = (each for each in self.dump().reservations if each.name == name)
+        return sorted(each.node for each in found.places)
 
     def end_lease(self, name):
         self.store.redis.zadd(self.store.key("leases"), {uid(name): 0}, xx=True)

@@ -19,7 +19,8 @@ from hypothesis.stateful import (
 from msgspec import structs
 
 from scheduler_daemon import api
-from scheduler_daemon.engine.decision import DecisionInputs, decide
+from scheduler_daemon.engine.deciding import decide
+from scheduler_daemon.engine.decision import DecisionInputs
 from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.model.ledger import Plan
 from scheduler_daemon.store import claims

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.benchmark import chart, decisions, endurance, plans, race, serving, stalls
+from tools.benchmark import chart, decisions, endurance, plans, preemption, race, serving, stalls
 from tools.benchmark.bench import Bench
 from tools.benchmark.report import row
 
@@ -56,6 +56,7 @@ def main():
     usual = min(sizes, key=lambda size: abs(size - _USUAL_HOSTS))
     if "decisions" in options.only:
         decisions.measure(usual)
+        preemption.measure(usual)
     with tempfile.TemporaryDirectory(prefix="benchmark-") as folder, ExitStack() as cleanup:
         bench = Bench(options, Path(folder), cleanup)
         if "plans" in options.only:

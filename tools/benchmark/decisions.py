@@ -9,7 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler_daemon import api
-from scheduler_daemon.engine.decision import DecisionInputs, decide
+from scheduler_daemon.engine.deciding import decide
+from scheduler_daemon.engine.decision import DecisionInputs
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.fleet.planning_view import PlanningView

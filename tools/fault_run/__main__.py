@@ -9,6 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+from tools.fault_run import sharing
 from tools.fault_run.checker import check
 from tools.fault_run.history import read_history
 from tools.fault_run.run import run
@@ -25,6 +26,9 @@ def main():
     parser.add_argument(
         "--daemons-from", type=Path, metavar="CHECKOUT", help="run the daemons of another release"
     )
+    parser.add_argument(
+        "--sharing", action="store_true", help="with quotas, a reservation, preemption and `within`"
+    )
     options = parser.parse_args()
     if options.requests < 1 or options.faults < 0:
         parser.error("--requests must be 1 or more, and --faults 0 or more")
@@ -39,11 +43,19 @@ def main():
     logging.basicConfig(filename=folder / "callers.log")
     say(f"The history and the logs are in {folder}")
     env = options.daemons_from and {"PYTHONPATH": str(options.daemons_from.resolve())}
-    status = _judge(run(folder, options.requests, options.faults, options.seed, daemon_env=env, say=say))
+    judge, work = (_judge_sharing, sharing.run) if options.sharing else (_judge, run)
+    status = judge(work(folder, options.requests, options.faults, options.seed, daemon_env=env, say=say))
     print(f"\nSeed {options.seed}, {time.monotonic() - started:.0f} seconds")
     if not (status or options.keep):
         shutil.rmtree(folder)
     return status
+
+
+def _judge_sharing(checker):
+    print(", ".join(f"{count} {name}" for name, count in checker.counts.most_common()))
+    for promise, found in checker.violations.items():
+        print(f"BROKEN {len(found)} times, first at {found[0]}: {promise}" if found else f"Kept: {promise}")
+    return int(any(checker.violations.values()))
 
 
 def _judge(path):

@@ -18,7 +18,7 @@ if head[2] == seen_token then return {'entries', {}} end
 local entries = seen_id ~= '' and redis.call('XRANGE', prefix .. 'feed', seen_id, '+') or {}
 if #entries > 0 and table.remove(entries, 1)[2][2] == seen_token then return {'entries', entries} end
 local tables = {}
-for _, name in ipairs({'claims', 'instances', 'states', 'aggregates'}) do
+for _, name in ipairs({'claims', 'instances', 'states', 'aggregates', 'reservations'}) do
   tables[#tables + 1] = {name, redis.call('HGETALL', prefix .. name)}
 end
 return {'tables', {head[1] or '', head[2] or '', redis.call('TIME'), tables}}
@@ -26,9 +26,11 @@ return {'tables', {head[1] or '', head[2] or '', redis.call('TIME'), tables}}
 
 
 class Journal:
-    def __init__(self, url, prefix, history):
+    """`on_step` gets each script's time and changes, and after a break in the feed when that began."""
+
+    def __init__(self, url, prefix, on_step):
         self._redis = redis.Redis.from_url(url, socket_timeout=10, protocol=2, decode_responses=True)
-        self._prefix, self._history = f"{prefix}:", history
+        self._prefix, self._on_step = f"{prefix}:", on_step
         self._seen_id = self._seen_token = ""
         self._complete_until = 0.0
 
@@ -57,21 +59,21 @@ class Journal:
             changes = []
             for self._seen_id, (_, self._seen_token, *fields) in of_script:
                 changes += [(*place.split(":", 1), value) for place, value in _pairs(fields)]
-            self._history.add(_step(int(self._seen_id.partition("-")[0]) / 1000, changes))
+            self._on_step(int(self._seen_id.partition("-")[0]) / 1000, changes, None)
 
     def _add_tables(self, head, token, clock, tables):
         self._seen_id, self._seen_token = head, token
         changes = [(table, key, value) for table, fields in tables for key, value in _pairs(fields)]
         # In whole milliseconds, like the feed's entries, so that the steps stay in order.
         at = (int(clock[0]) * 1000 + int(clock[1]) // 1000) / 1000
-        self._history.add(_step(at, changes, self._complete_until))
+        self._on_step(at, changes, self._complete_until)
 
 
 def _pairs(fields):
     return zip(fields[::2], fields[1::2], strict=True)
 
 
-def _step(at, changes, unseen_since=None):
+def step_of(at, changes, unseen_since):
     step = Step(at=at, unseen_since=unseen_since)
     for table, key, text in changes:
         value = json.loads(text) if text and table != "versions" else None

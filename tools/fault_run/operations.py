@@ -2,6 +2,8 @@
 
 import time
 
+from msgspec.structs import replace
+
 from scheduler_daemon import api
 from tests.harness.processes import wait_for
 from tools.fault_run.conductor import TENANTS
@@ -12,7 +14,9 @@ _RACKS, _DEDICATED_HOSTS = 4, 2
 
 
 class Operator:
-    def __init__(self, cloud, history, random):
+    def __init__(self, cloud, history, random, standing=None):
+        """`standing` is a fleet with the quotas and reservations that every load has too."""
+        self._standing = standing or api.FleetSnapshot()
         self._cloud, self._history, self._random = cloud, history, random
         self._aggregates = []
 
@@ -52,7 +56,7 @@ class Operator:
 
     def _try_to_load(self):
         try:
-            api.load_fleet(self._cloud.config, api.FleetSnapshot(aggregates=self._aggregates))
+            api.load_fleet(self._cloud.config, replace(self._standing, aggregates=self._aggregates))
         except api.SchedulerUnavailable:
             return False
         return True

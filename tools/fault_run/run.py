@@ -16,7 +16,7 @@ from tools.fault_run.conductor import CAPACITY, GROUPS, IN_RACK, Conductor
 from tools.fault_run.faults import Faults
 from tools.fault_run.history import Ending, Fault, HistoryFile, Setup
 from tools.fault_run.hosts import Host
-from tools.fault_run.journal import Journal
+from tools.fault_run.journal import Journal, step_of
 from tools.fault_run.operations import Operator
 
 DAEMONS, CONDUCTORS, HOSTS = 3, 8, 12
@@ -50,6 +50,18 @@ class Cloud:
         names = [f"host-{number}" for number in range(HOSTS)]
         self.hosts = {name: Host(name, CAPACITY, self.config, history) for name in names}
 
+    @contextmanager
+    def running(self, on_step):
+        """The hosts report, and a journal follows the feed."""
+        with closing(Journal(self.redis.url, self.deployment.prefix, on_step)) as journal:
+            journal.read()
+            with in_background(
+                [journal.follow, *(host.beat for host in self.hosts.values())], threading.Event()
+            ):
+                wait_for(lambda: len(api.dump_fleet(self.config).nodes) == HOSTS, "the hosts to report")
+                yield
+            journal.read()
+
     def ending(self):
         held = {
             entry.report.node: sorted(each.uuid for each in (*entry.report.instances, *entry.pending))
@@ -65,14 +77,9 @@ def run(folder, requests, faults, seed, *, daemon_env=None, say=str):
         history = cleanup.enter_context(closing(HistoryFile(path)))
         history.add(_SETUP)
         cloud = Cloud(folder, history, cleanup, daemon_env)
-        journal = cleanup.enter_context(closing(Journal(cloud.redis.url, cloud.deployment.prefix, history)))
-        journal.read()
-        jobs = [journal.follow, *(host.beat for host in cloud.hosts.values())]
-        with _in_background(jobs, threading.Event()):
-            wait_for(lambda: len(api.dump_fleet(cloud.config).nodes) == HOSTS, "the hosts to report")
+        with cloud.running(lambda *step: history.add(step_of(*step))):
             _call_and_break(cloud, history, requests, faults, seed, say)
             history.add(_settled_ending(cloud))
-        journal.read()
     return path
 
 
@@ -86,16 +93,20 @@ def _call_and_break(cloud, history, requests, fault_count, seed, say):
             Conductor(caller, cloud.hosts, idle, random.Random(f"{seed}-{number}"))
             for number in range(CONDUCTORS)
         ]
-        with _in_background([each.work for each in conductors], stopping):
-            for number, kind in enumerate(faults.draw(fault_count), 1):
-                due = requests * number // (fault_count + 1)
-                _wait_for_requests(caller, max(due, caller.selects + _REQUESTS_BETWEEN_FAULTS))
-                say(f"Fault {number} of {fault_count}, after {caller.selects} requests: {kind}")
-                start = time.time()
-                faults.inject(kind)
-                _wait_for_a_decision(caller, kind)
-                history.add(Fault(kind=kind, start=start, end=time.time()))
-            _wait_for_requests(caller, requests)
+        with in_background([each.work for each in conductors], stopping):
+            break_things(faults, caller, history, requests, fault_count, say)
+
+
+def break_things(faults, caller, history, requests, fault_count, say):
+    for number, kind in enumerate(faults.draw(fault_count), 1):
+        due = requests * number // (fault_count + 1)
+        _wait_for_requests(caller, max(due, caller.selects + _REQUESTS_BETWEEN_FAULTS))
+        say(f"Fault {number} of {fault_count}, after {caller.selects} requests: {kind}")
+        start = time.time()
+        faults.inject(kind)
+        _wait_for_a_decision(caller, kind)
+        history.add(Fault(kind=kind, start=start, end=time.time()))
+    _wait_for_requests(caller, requests)
 
 
 def _wait_for_requests(caller, count):
@@ -121,7 +132,7 @@ def _settled_ending(cloud):
 
 
 @contextmanager
-def _in_background(jobs, stopping):
+def in_background(jobs, stopping):
     """Each job is given the event that tells it to stop. A job's exception is raised at the end."""
     with ThreadPoolExecutor(len(jobs)) as pool:
         running = [pool.submit(job, stopping) for job in jobs]

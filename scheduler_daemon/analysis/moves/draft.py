@@ -15,10 +15,12 @@ from scheduler_daemon.fit.assignment import provided
 from scheduler_daemon.fleet.column_cache import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.planning_view import PlanningView
+from scheduler_daemon.fleet.reserved_rooms import opened
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.ledger import Claim
 from scheduler_daemon.model.request import RequestSpec, leading_its_group
-from scheduler_daemon.rules.request import Request, assigner_for
+from scheduler_daemon.model.sharing import Owner
+from scheduler_daemon.rules.request import Request, assigner_for, view_of
 
 _RANDOM = np.random.default_rng(0)
 
@@ -79,11 +81,14 @@ class Draft:
         ]
 
     def view_for(self, spec: RequestSpec) -> PlanningView:
-        """Return a view for reading, which knows the members of the request's group."""
+        """Return a view for reading, which knows the members of the request's group and its reserved room."""
+        view, reservation = self.view, self.view.reservations.get(spec.reservation or "")
+        if reservation and reservation.project_id == spec.project_id:
+            view = opened(view, reservation)
         if not spec.instance_group:
-            return self.view
+            return view
         members = self.planner.fleet.members_of(spec.group_uuid)
-        return PlanningView(self.view, replace(self.view.locations, members=members))
+        return PlanningView(view, replace(view.locations, members=members))
 
     def judge(self, spec: RequestSpec, among: Mask, *, weigh: bool = False) -> Verdict:
         policy, view = self.planner.policy, self.view_for(spec)
@@ -146,10 +151,9 @@ class Draft:
         """Return a claim on the first of these nodes that the rules accept."""
         if not len(hosts := self.judge(spec, among).hosts):
             return None
-        instance, assigner = (
-            spec.instance(uuid, hosts.request.demand.total),
-            assigner_for(self.fleet, hosts.request),
-        )
+        owner = Owner(spec.project_id or "", spec.preemptible or None, spec.reservation or "")
+        instance = replace(spec.instance(uuid, hosts.request.demand.total), **owner._asdict())
+        assigner = assigner_for(Fleet(view_of(hosts.request), self.planner.policy.ratio_keys), hosts.request)
         planned = assigner.placement(hosts.rows.item(0), instance)
         return planned.as_claim() if planned else None
 

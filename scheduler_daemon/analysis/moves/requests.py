@@ -76,6 +76,15 @@ class MoveRequests:
             self._known[kind] = spec
         host, group = table.records[row].host, self.group_of(instance)
         spec = replace(spec, instance_uuid=instance.uuid, ignore_hosts=[host], instance_group=group)
+        if instance.project_id or instance.preemptible:
+            project_id, reservation = instance.project_id or spec.project_id, instance.reservation or None
+            is_preemptible = bool(instance.preemptible)
+            spec = replace(
+                spec,
+                project_id=project_id,
+                preemptible=is_preemptible,
+                reservation=None if is_preemptible else reservation,
+            )
         if group:
             self._policy.demands.of(spec)
         return spec

@@ -36,7 +36,7 @@ def units_on(view: PlanningView, row: int, requests: MoveRequests) -> list[Unit]
         if not _is_leaving(view, row, instance.uuid):
             group = requests.group_of(instance) if instance.group else None
             together[
-                instance.group if group and instance.group and group.policy == "affinity" else instance.uuid
+                instance.group if group and instance.group and group.shares_a_host else instance.uuid
             ].append(instance)
     return [_unit(view, row, instances, requests) for instances in together.values()]
 

@@ -116,4 +116,6 @@ if call.read_only then
   end
   overdue = {claims, redis.call('ZRANGEBYSCORE', key('beats'), '-inf', silence_time()), redis.call('EXISTS', key('unfinished'))}
 end
-return {identity(), expired, status, entries, overdue, reported, members, settled, now}
+local quota = call.project and redis.call('HGET', key('quotas'), call.project) or ''
+local account = (quota ~= '' or call.draws) and call.project and redis.call('HGET', key('accounts'), call.project) or ''
+return {identity(), expired, status, entries, overdue, reported, members, settled, now, quota, account}

@@ -6,6 +6,17 @@ local function was_reported_by_an_agent(node)
   return state_of(node) and state_of(node).agent and redis.call('HEXISTS', key('agents'), node) == 1
 end
 
+-- A file that says nothing of an instance's owner leaves the one that its claim gave it.
+local function with_claimed_owners(report)
+  local instances, changed = cjson.decode(report.instances), false
+  for _, listed in ipairs(redis.call('EXISTS', key('owners')) == 1 and instances or NONE) do
+    if not listed.project_id and listed.preemptible == nil and (get_json('boot_records', listed.uuid) or NONE).placed then
+      changed = add_owner(listed, get_json('owners', listed.uuid)) or changed
+    end
+  end
+  return changed and cjson.encode(instances) or report.instances
+end
+
 local function load_node(entry)
   local node = entry.report.node
   if is_retired(node) and not entry.agent then
@@ -14,7 +25,7 @@ local function load_node(entry)
     return
   end
   if not other_owner_of_uuid(entry.report) then
-    write_node(entry.report, entry.report.instances, entry.agent, not entry.agent)
+    write_node(entry.report, with_claimed_owners(entry.report), entry.agent, not entry.agent)
     if entry.failed_at > 0 then set_fields(node, {failed_at = entry.failed_at}) end
   end
 end
@@ -32,6 +43,9 @@ local function load_claim(claim, limits)
   local state, uuid = state_of(claim.node), claim.instance.uuid
   if not state or is_retired(claim.node) or get_json('claims', uuid) then return end
   local extra = beyond_report(claim)
+  for _, victim in ipairs(claim.evict or NONE) do
+    if (get_json('victims', victim) or claim).node ~= claim.node then return end
+  end
   for pool, limit in pairs(limits) do
     local unsaved = is_shared(pool) and unsaved_shared_use()[pool] or 0
     if (extra[pool] or 0) > 0 and use_of(state, pool) + unsaved + extra[pool] > limit then return end
@@ -39,6 +53,7 @@ local function load_claim(claim, limits)
   count_claim(claim, 1, extra)
   record_claim(claim)
   lease({uuid})
+  for _, victim in ipairs(claim.evict or NONE) do put('victims', victim, cjson.encode({node = claim.node})) end
 end
 
 -- If the node's agent comes back, it sends its report again, which has the last word.
@@ -77,6 +92,8 @@ local function apply_batch(batch)
   for _, entry in ipairs(batch.nodes or NONE) do load_node(entry) end
   for node, flags in pairs(batch.flags or NONE) do set_flags(node, flags) end
   for _, pending in ipairs(batch.claims or NONE) do load_claim(pending.claim, pending.limits or NONE) end
+  for _, change in ipairs(batch.quotas or NONE) do write_quota(change) end
+  for _, write in ipairs(batch.reservations or NONE) do write_reservation(write) end
   for group, packed in pairs(batch.policies or NONE) do note_policy(group, packed) end
   for uuid, loaded in pairs(batch.boot_records or NONE) do
     local old = get_json('boot_records', uuid)

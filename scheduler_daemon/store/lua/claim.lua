@@ -179,37 +179,79 @@ local function domains_allow(host, own_places)
   return not has_unknown_domain
 end
 
-local claims, own_request = {}, {call.request}
+-- This is GroupMembers.domains_to_join.
+local function within_allows(host, own)
+  if own[1] and own[1].host == host then return true end
+  local hosts = group.evacuates and #own > 0 and live_destinations or destinations
+  for _, domain in ipairs(group.domains[host]) do
+    local is_common = true
+    for other in pairs(hosts) do
+      local has_it = false
+      for _, each in ipairs(group.domains[other] or NONE) do has_it = has_it or each == domain end
+      is_common = is_common and has_it
+    end
+    if is_common then return true end
+  end
+  return false
+end
+
+local function group_allows(uuid, host, own)
+  if group.within then return within_allows(host, own) end
+  if not group.most then return affinity_allows(uuid, host, own) end
+  return anti_affinity_allows(host, own) and (not group.most_in_domain or domains_allow(host, own))
+end
+
+local claims, new_on, own_request = {}, {}, {call.request}
 for index, placement in ipairs(new_placements) do
-  local node, uuid = placement.node, placement.instance.uuid
+  local node = placement.node
   if not is_usable(node) then
     return {'not in service', node}
   end
-  local state = state_of(node)
-  if state.shape ~= placement.shape then
+  if state_of(node).shape ~= placement.shape then
     return {'node changed', node}
   end
   local claim = {node = node, instance = placement.instance, digest = call.digest, requests = own_request}
   claim.parts, claim.mappings, claim.adds = placement.parts, placement.mappings, placement.adds
-  claim.image, claim.origin = call.image, call.origin
-  local extra = beyond_report(claim)
-  for pool, limit in pairs(placement.limits or {}) do
-    local amount = extra[pool] or 0
-    if amount > 0 and use_of(state, pool) + (shared_change[pool] or 0) + amount > limit then
+  claim.image, claim.origin, claim.evict = call.image, call.origin, placement.evict
+  claims[index], new_on[node] = claim, new_on[node] or {}
+  table.insert(new_on[node], claim)
+end
+
+if plan.draw and redis.call('HEXISTS', key('reservations'), plan.draw.name) == 0 then
+  return {'reservation ended', ''}
+end
+local refusal = account_refusal(claims, plan.draw)
+if refusal then return refusal end
+
+local beyond_totals, has_victims = {}, redis.call('EXISTS', key('victims')) == 1
+for node, new in pairs(new_on) do
+  beyond_totals[node] = NONE
+  if state_of(node).reserved or new[1].evict or (has_victims and state_of(node).claims > 0) then
+    beyond_totals[node] = use_beyond_totals(node, plan, new, replaced)
+    if not beyond_totals[node] then return {'victim taken', node} end
+    add_all(shared_change, with_shared(nil, beyond_totals[node]) or NONE, 1)
+  end
+end
+
+for index, claim in ipairs(claims) do
+  local node, uuid = claim.node, claim.instance.uuid
+  local state, extra = state_of(node), beyond_report(claim)
+  for pool, limit in pairs(new_placements[index].limits or {}) do
+    local amount, change = extra[pool] or 0, is_shared(pool) and shared_change or beyond_totals[node]
+    local excess = amount > 0 and use_of(state, pool) + (change[pool] or 0) + amount - limit or 0
+    if excess > 0 and not (plan.draw and is_shared(pool) and excess <= idle_in_shared_pool(plan.draw.name, pool)) then
       return {'lacks ' .. pool, node}
     end
   end
   if group then
     local host, own = state.host, places_of(uuid)
     count_destination(uuid, -1)
-    if not (group.most and anti_affinity_allows(host, own) or not group.most and affinity_allows(uuid, host, own))
-      or (group.most_in_domain and not domains_allow(host, own)) then
+    if not group_allows(uuid, host, own) then
       return {'group policy', node}
     end
     add_member(uuid, {{host = host, alive = true}, unpack(own)}) -- as the next request would count it
   end
   try_claim(claim, 1, extra)
-  claims[index] = claim
 end
 
 -- Every check has passed. A full Redis refuses only a script's first write, and only one that can add data.
@@ -236,6 +278,9 @@ for _, claim in ipairs(claims) do
   end
   if old then erase_claim(old, old.digest ~= call.digest and '' or nil) end
   record_claim(claim)
+end
+for node, new in pairs(new_on) do
+  for _, victim in ipairs(new[1].evict or NONE) do put('victims', victim, cjson.encode({node = node})) end
 end
 lease(uuids)
 for _, placement in ipairs(plan.placements) do

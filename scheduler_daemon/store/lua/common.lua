@@ -97,7 +97,7 @@ if not meta.id and not call.read_only then
   close_entry()
 end
 
--- What only an operator can put back: aggregates, hand-written nodes, and disabled or forced-down flags.
+-- What only an operator can put back: aggregates, quotas, reservations, hand-written nodes, and disabled or forced-down flags.
 local function note_operator_write()
   set_meta('revision', math.max(now, meta_number('revision') + 1))
 end
@@ -110,7 +110,7 @@ end
 -- Callers keep this and send it back as `known`. A store that has forgotten it has lost data.
 local function identity()
   local aggregates = redis.call('EXISTS', key('aggregates')) > 0
-  local curated = aggregates or redis.call('EXISTS', key('curated')) > 0
+  local curated = aggregates or redis.call('EXISTS', key('curated'), key('quotas'), key('reservations')) > 0
   return cjson.encode({
     id = meta.id or '',
     mark = table.concat({meta.format or '', meta.id or '', meta.revision or '', meta.fingerprint_of or ''}, ':'),

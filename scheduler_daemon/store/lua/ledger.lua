@@ -21,7 +21,9 @@ end
 
 -- A shared pool is counted on each node like any other, and the hash `shared` holds the sums.
 local function shared_use(state)
-  return state and with_shared(with_shared(nil, state.reported), state.pending) or NONE
+  local use = state and with_shared(with_shared(nil, state.reported), state.pending)
+  for _, room in pairs(state and state.reserved or NONE) do use = with_shared(use, room.shared or NONE) end
+  return use or NONE
 end
 
 -- Changes to a state stay in memory until `finish`, so a script can try a plan and walk away.
@@ -52,33 +54,6 @@ local function unsaved_shared_use()
     for pool, amount in pairs(shared_when_read[node]) do add_to(change, pool, -amount) end
   end
   return change
-end
-
-local function finish(request_texts)
-  save_records(request_texts)
-  for pool, amount in pairs(unsaved_shared_use()) do
-    if redis.call('HINCRBY', key('shared'), pool, string.format('%.0f', amount)) == 0 then
-      redis.call('HDEL', key('shared'), pool)
-    end
-  end
-  local curated, others = {}, {}
-  for node in pairs(changed_states) do
-    local state = states[node]
-    local list = state and (not state.agent or state.disabled or state.forced_down) and curated or others
-    list[#list + 1] = node
-    if state then
-      -- An empty table has no one JSON form.
-      state.reported = next(state.reported) and state.reported or nil
-      state.pending = next(state.pending) and state.pending or nil
-    end
-    put('states', node, state and cjson.encode(state) or nil)
-  end
-  call_with_all('SADD', 'curated', curated)
-  call_with_all('SREM', 'curated', others)
-  states, changed_states = {}, {}
-  if #changes > 0 then
-    close_entry()
-  end
 end
 
 -- A node is silent if its agent was last heard at this time or earlier.
@@ -128,6 +103,14 @@ end
 
 local function nodes_listing(uuid)
   return get_json('where', uuid) or NONE
+end
+
+local function claims_on(node)
+  local claims = {}
+  for _, uuid in ipairs(redis.call('SMEMBERS', key_for('claimed', node))) do
+    claims[uuid] = get_json('claims', uuid)
+  end
+  return claims
 end
 
 local function report_of(uuid, node)
@@ -219,8 +202,20 @@ local function put_claim(claim)
   put('claims', claim.instance.uuid, cjson.encode(claim))
 end
 
+-- `finish` brings accounts and the marks on victims up to date with these.
+local changed_instances, ended_evictions = {}, {}
+
+local function has_owner(instance)
+  return instance.project_id or instance.preemptible
+end
+
 -- It still needs a lease.
 local function record_claim(claim)
+  if has_owner(claim.instance) then
+    changed_instances[claim.instance.uuid] = true
+  else
+    redis.call('HDEL', key_for('former', claim.instance.uuid), 'owner')
+  end
   put_claim(claim)
   redis.call('SADD', key_for('claimed', claim.node), claim.instance.uuid)
   count_member(claim.instance, 1)
@@ -229,6 +224,8 @@ end
 -- `outcome` is what a late copy of the request will learn: the node that confirmed, or '' for replaced.
 local function erase_claim(claim, outcome)
   local uuid = claim.instance.uuid
+  if has_owner(claim.instance) then changed_instances[uuid] = true end
+  if claim.evict then table.insert(ended_evictions, {claim = claim, confirmed = outcome == claim.node}) end
   put('claims', uuid, nil)
   redis.call('ZREM', key('leases'), uuid)
   redis.call('SREM', key_for('claimed', claim.node), uuid)

@@ -10,6 +10,13 @@ local function same_size(one, other)
   return true
 end
 
+local function same_charge(old, new)
+  for _, field in ipairs(OWNER_FIELDS) do
+    if old[field] ~= new[field] then return false end
+  end
+  return not has_owner(new) or (same_size(old.resources, new.resources) and same_size(old.parts or NONE, new.parts or NONE))
+end
+
 local function put_listing(uuid, nodes)
   if #nodes > 0 then
     redis.call('HSET', key('where'), uuid, cjson.encode(nodes))
@@ -36,11 +43,13 @@ local function replace_instances(node, before, after)
   local state = state_of(node)
   for uuid, old in pairs(before) do
     if not after[uuid] then set_listing(uuid, node, false) end
+    if not after[uuid] or not same_charge(old, after[uuid]) then changed_instances[uuid] = true end
     if not after[uuid] or after[uuid].group ~= old.group then count_member(old, -1) end
   end
   state.reported = {}
   for uuid, new in pairs(after) do
     if not before[uuid] then set_listing(uuid, node, true) end
+    if not before[uuid] and has_owner(new) then changed_instances[uuid] = true end
     if not before[uuid] or before[uuid].group ~= new.group then count_member(new, 1) end
     for pool, amount in pairs(holdings(new.resources, new.parts)) do
       add_to(state.reported, pool, amount)
@@ -153,19 +162,33 @@ local function group_known_elsewhere(uuid)
   return group or (not claim and redis.call('HGET', key_for('former', uuid), 'group')) or nil
 end
 
--- Where a report does not give an instance's place or group, its claim or its last report stands.
+-- Give a listed instance whatever `source` knows of its owner and it does not. Returns whether there was any.
+local function add_owner(listed, source)
+  local added = false
+  for _, field in ipairs(source and OWNER_FIELDS or NONE) do
+    if listed[field] == nil and source[field] then listed[field], added = source[field], true end
+  end
+  return added
+end
+
+local function owner_known_elsewhere(uuid)
+  local packed = redis.call('HGET', key('owners'), uuid) or redis.call('HGET', key_for('former', uuid), 'owner')
+  return packed and cjson.decode(packed)
+end
+
+-- Where a report does not give an instance's place, group or owner, its claim or its last report stands.
 -- `remembered` is what this function returned to the agent last time, in case Redis has lost that since.
 local function with_guesses(report, remembered)
-  local before, earlier, claims = listed_on(report.node), by_uuid(remembered), {}
-  for _, uuid in ipairs(redis.call('SMEMBERS', key_for('claimed', report.node))) do
-    claims[uuid] = get_json('claims', uuid)
-  end
+  local before, earlier, claims = listed_on(report.node), by_uuid(remembered), claims_on(report.node)
   local instances, changed = cjson.decode(report.instances), false
   for _, listed in ipairs(instances) do
     local claim, old = claims[listed.uuid], before[listed.uuid] or earlier[listed.uuid]
     local guess = old and {instance = old, parts = old.parts}
     if claim and confirms(listed, claim, before) then guess = claim end
     if guess and guess.parts and add_guessed_place(listed, guess, report) then changed = true end
+    if not report.begun then
+      changed = add_owner(listed, guess and guess.instance or owner_known_elsewhere(listed.uuid)) or changed
+    end
     if not (listed.group or report.begun) then -- a Nova cloud's sync knows every group
       listed.group = (claim and claim.instance.group) or (old and old.group)
       if not (listed.group or old) then listed.group = group_known_elsewhere(listed.uuid) end

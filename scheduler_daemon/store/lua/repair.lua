@@ -54,6 +54,7 @@ end
 for _, instance in ipairs(call.instances or {}) do
   repair_listing(instance.uuid, instance.nodes)
   repair_lease(instance.uuid)
+  changed_instances[instance.uuid] = true
   for _, group in ipairs(instance.groups) do repair_membership(instance.uuid, group) end
 end
 for _, node in ipairs(call.nodes or {}) do repair_totals(node) end
@@ -65,5 +66,10 @@ if call.shared then
       redis.call('HINCRBY', key('shared'), pool, string.format('%.0f', amount))
     end
   end
+end
+if call.accounts then
+  redis.call('DEL', key('accounts'))
+  for _, packed in ipairs(redis.call('HVALS', key('owners'))) do count_charge(cjson.decode(packed), 1) end
+  save_accounts()
 end
 return 0

@@ -14,6 +14,8 @@ for _, uuid in ipairs(due) do
     if new and is_missing then new.missing = true end
   end
   put_record(uuid, old, new)
+  -- Release 1's agents end instances without a word to the accounts.
+  if not new or new.missing then changed_instances[uuid] = true end
 end
 finish()
 return #due == SWEEP_BATCH and 1 or 0
