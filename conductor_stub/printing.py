@@ -45,7 +45,12 @@ class Printer:
         if "duration_ms" in payload and "selections" in payload:
             nodes = [choices[0]["nodename"] for choices in payload["selections"]]
             detail = f"{', '.join(nodes[:5])}{', …' * (len(nodes) > 5)} in {payload['duration_ms']:.1f} ms"
-        line = f"notification {notification.event_type}{form}  {notification.request_id}  {detail}"
+        about = notification.request_id
+        if "position" in payload:
+            about = f"#{payload['position']}"
+            if "instance_uuid" in payload:
+                detail = f"{payload['instance_uuid']} on {payload['node']}  {detail}"
+        line = f"notification {notification.event_type}{form}  {about}  {detail}"
         return self.note(line.rstrip())
 
     def _json(self, value: object) -> None:

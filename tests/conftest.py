@@ -3,6 +3,7 @@ import json
 import os
 import tempfile
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,7 @@ from scheduler_daemon import api
 from scheduler_daemon.cli import schedctl as command
 from tests.harness.deployment import Deployment
 from tests.harness.servers import MissingServer, RabbitServer, RedisServer
+from tests.store.ledger import Ledger
 
 _missing = set()
 
@@ -113,3 +115,15 @@ def schedctl(deployment, capsys):
         return printed.out if table or not printed.out else json.loads(printed.out)
 
     return run
+
+
+@pytest.fixture(params=["redis", "memory"])
+def new_ledger(request):
+    """The scripts must do the same on the demo's stand-in for Redis."""
+    url = request.getfixturevalue("redis_server").url if request.param == "redis" else "memory://tests"
+    return partial(Ledger, url)
+
+
+@pytest.fixture
+def ledger(new_ledger):
+    return new_ledger()

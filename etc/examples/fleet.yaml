@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../docs/schemas/fleet-file.json
 # Forty hosts of five models in three zones. docs/files.md describes every key.
 aggregates:
   - name: az1

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../docs/schemas/fleet-file.json
 # Two racks with three hosts of eight GPUs each, and four hosts with none.
 aggregates:
   - {name: rack-1, metadata: {rack: r1}, hosts: [gpu-1, gpu-2, gpu-3, cpu-1, cpu-2]}

@@ -5,8 +5,9 @@ from typing import Any
 from scheduler_daemon.cli import output
 from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.live import LiveFleet, refuse_in_nova_cloud
-from scheduler_daemon.cli.output import print_json, print_table, say
+from scheduler_daemon.cli.output import print_json, say
 from scheduler_daemon.cli.subcommands import Subcommands, pair_argument
+from scheduler_daemon.cli.tables import print_fields, print_table
 from scheduler_daemon.cli.usage import print_shared_providers, usage_bar
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.fleet.fleet import in_service
@@ -93,7 +94,7 @@ def _show(arguments: argparse.Namespace, config: Config) -> int:
         data = {"unknown_hosts": unknown, "resources": resources, "shared_providers": shared}
         print_json(aggregate_data(aggregate) | data)
         return 0
-    output.print_fields(
+    print_fields(
         [
             ("Aggregate", f"{aggregate.name} ({aggregate.uuid})"),
             ("Metadata", _metadata(aggregate)),

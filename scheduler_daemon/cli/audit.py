@@ -4,6 +4,7 @@ from scheduler_daemon.cli import output
 from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.output import counted, say
 from scheduler_daemon.cli.subcommands import Subcommands
+from scheduler_daemon.cli.tables import print_table
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.model.text import first_few
@@ -49,7 +50,7 @@ def _print(findings: list[Finding], repaired: list[Finding]) -> None:
     for title, group in (("Repaired", repaired), ("Finding", findings)):
         if group:
             rows = [(each.kind.replace("_", " "), each.subject, each.detail) for each in group]
-            output.print_table([title, "Subject", "Detail"], rows)
+            print_table([title, "Subject", "Detail"], rows)
             say()
     mendable = sum(each.repairable for each in findings)
     hint = f" --repair mends {mendable}." * bool(mendable)

@@ -9,8 +9,9 @@ from scheduler_daemon.analysis.capacity import Room, room_for
 from scheduler_daemon.analysis.watched_flavors import watched_flavors
 from scheduler_daemon.cli import inputs, output
 from scheduler_daemon.cli.move_advice import MoveAdvice, print_advice
-from scheduler_daemon.cli.output import amount, counted, print_table, say
+from scheduler_daemon.cli.output import amount, counted, say
 from scheduler_daemon.cli.subcommands import Subcommands
+from scheduler_daemon.cli.tables import print_table
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.fleet.table import FleetTable

@@ -6,6 +6,7 @@ from scheduler_daemon.cli import output
 from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.live import LiveFleet
 from scheduler_daemon.cli.subcommands import Subcommands, count_argument, uuid_argument
+from scheduler_daemon.cli.tables import print_table
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.store.claims import release
 from scheduler_daemon.store.client import Store
@@ -47,7 +48,7 @@ def _list(arguments: argparse.Namespace, config: Config) -> int:
             ]
         )
         return 0
-    output.print_table(
+    print_table(
         ["Instance", "Node", ">Ends in", "Flavor", "Holds"],
         [
             (held.uuid, node, output.duration(left[held.uuid]), held.flavor, output.amounts(held.resources))

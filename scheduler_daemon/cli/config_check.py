@@ -7,6 +7,7 @@ from scheduler_daemon.cli import output
 from scheduler_daemon.cli.command import config_sources
 from scheduler_daemon.cli.output import counted, say
 from scheduler_daemon.cli.subcommands import Subcommands
+from scheduler_daemon.cli.tables import print_fields, print_table
 from scheduler_daemon.conf.settings import Settings
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.model.errors import InvalidInput
@@ -59,7 +60,7 @@ def _policy_data(policy: Policy) -> dict[str, Any]:
 
 
 def _print_policy(data: dict[str, Any]) -> None:
-    output.print_fields(
+    print_fields(
         [
             ("Policy", data["version"]),
             ("Driver", data["driver"]),
@@ -78,5 +79,5 @@ def _print_policy(data: dict[str, Any]) -> None:
         if key not in _SHOWN_APART
     ]
     if rows:
-        output.print_table(["Not at its default", "Value"], rows)
+        print_table(["Not at its default", "Value"], rows)
         say()

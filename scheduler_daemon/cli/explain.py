@@ -7,9 +7,10 @@ import numpy as np
 from scheduler_daemon.analysis.sequence import RequestSequence
 from scheduler_daemon.cli import inputs
 from scheduler_daemon.cli.move_advice import MoveAdvice, print_advice
-from scheduler_daemon.cli.output import amounts, print_json, print_table, say
+from scheduler_daemon.cli.output import amounts, print_json, say
 from scheduler_daemon.cli.parts import place_of
 from scheduler_daemon.cli.subcommands import Subcommands
+from scheduler_daemon.cli.tables import print_table
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.deciding import decide
 from scheduler_daemon.engine.decision import Decision, DecisionInputs

@@ -2,6 +2,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from scheduler_daemon.cli import fleet_import
 from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.output import answer, counted, progress, say, warn
 from scheduler_daemon.cli.subcommands import Subcommands
@@ -20,7 +21,9 @@ from scheduler_daemon.store.snapshots import read_snapshot
 
 
 def add_to(subcommands: Subcommands) -> None:
-    fleet = subcommands.group("fleet", "load, dump or resume the fleet", "fleet dump --output backup.yaml")
+    fleet = subcommands.group(
+        "fleet", "load, dump, import or resume the fleet", "fleet dump --output backup.yaml"
+    )
     load = fleet.add("load", _load, "check a fleet file and write it to the store", "fleet load fleet.yaml")
     load.add_argument("file", metavar="FILE", help="JSON or YAML; - is standard input")
     load.add_argument("--dry-run", action="store_true", help="print what would change, and write nothing")
@@ -30,6 +33,7 @@ def add_to(subcommands: Subcommands) -> None:
         "--output", type=Path, metavar="FILE", help="replace this file, unless it has what Redis has lost"
     )
     dump.add_argument("--force", action="store_true", help="replace it even so")
+    fleet_import.add_to(fleet)
     fleet.add(
         "resume", _resume, "go on scheduling without the operators' data that Redis lost", "fleet resume"
     )

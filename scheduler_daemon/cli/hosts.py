@@ -8,9 +8,10 @@ import numpy as np
 from scheduler_daemon.cli import output
 from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.live import STATES, LiveFleet, refuse_in_nova_cloud
-from scheduler_daemon.cli.output import amount, counted, print_json, print_table, say, usage
+from scheduler_daemon.cli.output import amount, counted, print_json, say, usage
 from scheduler_daemon.cli.parts import part_rows, place_of, usage_by_pool
 from scheduler_daemon.cli.subcommands import Subcommands, count_argument, label_argument
+from scheduler_daemon.cli.tables import print_fields, print_table
 from scheduler_daemon.cli.usage import other_classes, print_shared_providers, usage_bar
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.fleet.table import DISABLED_TRAIT
@@ -177,7 +178,7 @@ def _show(arguments: argparse.Namespace, config: Config) -> int:
 
 def _print_node(live: LiveFleet, row: int, instances: list[tuple[Instance, bool]]) -> None:
     node, summary = live.table.facts(row), _summary(live, row)
-    output.print_fields(
+    print_fields(
         [
             ("Host", node.host),
             ("Node", f"{node.node} ({node.uuid})"),

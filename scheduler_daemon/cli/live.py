@@ -2,7 +2,8 @@ import fnmatch
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from scheduler_daemon.cli.output import Coloured, progress, warn
+from scheduler_daemon.cli.output import progress, warn
+from scheduler_daemon.cli.tables import Coloured
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import ratio_keys
 from scheduler_daemon.fleet.fleet import Fleet

@@ -1,26 +1,18 @@
 import json
-import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import msgspec
-from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import Progress
-from rich.style import Style
 
+from scheduler_daemon.cli.tables import Coloured
 from scheduler_daemon.model.text import printable
 
 _BAR_CELLS = 10
 _MEGABYTES_IN = {"MEMORY_MB": 1, "DISK_GB": 1024}
-
-
-class Coloured(NamedTuple):
-    text: str
-    colour: str
 
 
 def print_json(data: object) -> None:
@@ -41,40 +33,6 @@ def answer(output_format: str, data: object, text: str) -> int:
     else:
         say(text)
     return 0
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A heading that starts with > is a column of numbers. Cells are plain text, never markup."""
-    _print_columns(
-        [[each.removeprefix(">") for each in headings], *rows],
-        [each[:1] == ">" for each in headings],
-        ruled=True,
-    )
-
-
-def print_fields(fields: Iterable[tuple[str, object]]) -> None:
-    """Print names and values, less those that are empty."""
-    _print_columns([each for each in fields if each[1] not in ("", None)], [False, False], ruled=False)
-
-
-def _print_columns(rows: Sequence[Sequence[object]], to_the_right: list[bool], *, ruled: bool) -> None:
-    # rich's own tables take a minute for 100,000 rows.
-    texts = [
-        [printable(cell.text if isinstance(cell, Coloured) else str(cell)) for cell in row] for row in rows
-    ]
-    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
-    in_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    for number, (row, line) in enumerate(zip(rows, texts, strict=True)):
-        cells = []
-        for cell, text, width, right in zip(row, line, widths, to_the_right, strict=True):
-            padding = " " * (width - cell_len(text))
-            shown = (
-                Style(color=cell.colour).render(text) if in_colour and isinstance(cell, Coloured) else text
-            )
-            cells.append(padding + shown if right else shown + padding)
-        print("  ".join(cells).rstrip())
-        if ruled and not number:
-            print("─" * min(sum(widths) + 2 * (len(widths) - 1), 120))
 
 
 def amount(resource_class: str, value: float) -> str:
@@ -99,7 +57,8 @@ def usage(resource_class: str, used: int, capacity: int) -> Coloured | str:
     share = min(used / capacity, 1) if capacity else 1
     bar = ("█" * round(share * _BAR_CELLS)).ljust(_BAR_CELLS, "░")
     colour = "red" if share >= 0.95 else "yellow" if share >= 0.8 else "green"
-    return Coloured(f"{bar} {amount(resource_class, used)}/{amount(resource_class, capacity)}", colour)
+    figures = f"{amount(resource_class, used)}/{amount(resource_class, capacity)}"
+    return Coloured(f"{bar} {figures}", colour, figures)
 
 
 def duration(seconds: float) -> str:

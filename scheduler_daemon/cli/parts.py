@@ -1,6 +1,7 @@
 from collections.abc import Iterator, Mapping
 
-from scheduler_daemon.cli.output import Coloured, amount, amounts, usage
+from scheduler_daemon.cli.output import amount, amounts, usage
+from scheduler_daemon.cli.tables import Coloured
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.usage import part_usage, shared_usage
 from scheduler_daemon.model.layout import CellLayout, cell_pool, pages_pool, provider_pool

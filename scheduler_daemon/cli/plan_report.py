@@ -11,6 +11,7 @@ from scheduler_daemon.analysis.moves.planner import Planner
 from scheduler_daemon.analysis.moves.stuck import Stuck
 from scheduler_daemon.cli import output
 from scheduler_daemon.cli.output import counted, say
+from scheduler_daemon.cli.tables import print_table
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.move_plan import PlannedMove
 from scheduler_daemon.model.node import Instance
@@ -112,8 +113,11 @@ def _print(
     if moves:
         say(f"{counted(len(moves), 'move')} in {counted(len(plan.waves), 'wave')}, with {memory} of memory.")
         say()
-        rows = [(move.wave, move.instance, _size(each), move.source, move.target) for move, each in moves]
-        output.print_table([">Wave", "Instance", "Size", "From", "To"], rows)
+        rows = [
+            (move.wave, f"{move.instance} {each.name}".strip(), _size(each), move.source, move.target)
+            for move, each in moves
+        ]
+        print_table([">Wave", "Instance", "Size", "From", "To"], rows)
     else:
         say("No moves.")
     say()
@@ -122,7 +126,7 @@ def _print(
         for name, title in _FIGURES.items()
         if name in before
     ]
-    output.print_table(["", ">Before", ">After"], rows_of_figures)
+    print_table(["", ">Before", ">After"], rows_of_figures)
     if plan.stuck:
         say()
         say(f"{counted(len(plan.stuck), 'instance')} cannot be moved:")

@@ -5,7 +5,7 @@ import os_resource_classes
 
 from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.live import refuse_in_nova_cloud
-from scheduler_daemon.cli.output import amount, answer, natural, print_json, print_table, say, usage, warn
+from scheduler_daemon.cli.output import amount, answer, natural, print_json, say, usage, warn
 from scheduler_daemon.cli.subcommands import (
     Subcommands,
     amount_argument,
@@ -13,6 +13,7 @@ from scheduler_daemon.cli.subcommands import (
     pair_argument,
     quota_class_argument,
 )
+from scheduler_daemon.cli.tables import print_table
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput

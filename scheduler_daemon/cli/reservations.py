@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from scheduler_daemon.cli import inputs
 from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.live import LiveFleet
-from scheduler_daemon.cli.output import answer, counted, natural, print_json, print_table, progress, say, warn
+from scheduler_daemon.cli.output import answer, counted, natural, print_json, progress, say, warn
 from scheduler_daemon.cli.subcommands import Subcommands, name_argument
+from scheduler_daemon.cli.tables import print_table
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.owners import draw_on
 from scheduler_daemon.fleet.reserved_rooms import places_in_service, rows_holding

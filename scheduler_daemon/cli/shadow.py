@@ -8,6 +8,7 @@ import numpy as np
 from scheduler_daemon.cli import output
 from scheduler_daemon.cli.output import counted, say
 from scheduler_daemon.cli.subcommands import Subcommands, count_argument
+from scheduler_daemon.cli.tables import print_fields, print_table
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.model.errors import SchedulerError
 from scheduler_daemon.model.shadow import Answer, Comparison, Result
@@ -84,19 +85,17 @@ def _print(report: dict[str, Any], top: int) -> None:
         say(f"Where both found a host, the chosen one was among the shadow's best in {share:.1%}.")
     say()
     results = report["results"]
-    output.print_table(
-        ["Result", ">Requests"], [(_WORDS[name], count) for name, count in results.items() if count]
-    )
+    print_table(["Result", ">Requests"], [(_WORDS[name], count) for name, count in results.items() if count])
     say()
     times = [
         (side.title(), *(each or {"": "-", " ": "-"}).values())
         for side, each in report["milliseconds"].items()
     ]
-    output.print_table(["Scheduler", ">Median ms", ">99% ms"], times)
+    print_table(["Scheduler", ">Median ms", ">99% ms"], times)
     for each in report["differences"][:top]:
         say()
         say(f"{_WORDS[each.result]}: {each.instance or 'a request'}")
-        output.print_fields(_details(each))
+        print_fields(_details(each))
     if (more := len(report["differences"]) - top) > 0:
         say()
         say(f"{counted(more, 'more difference')} can be shown with --top, or -f json.")

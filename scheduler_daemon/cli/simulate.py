@@ -8,8 +8,9 @@ from msgspec import structs
 from scheduler_daemon.analysis.simulation import CLASSES, Outcome, simulate, without_instances
 from scheduler_daemon.analysis.synthetic import synthetic_fleet, synthetic_trace
 from scheduler_daemon.cli import chart, inputs, output
-from scheduler_daemon.cli.output import amounts, print_table, say
+from scheduler_daemon.cli.output import amounts, say
 from scheduler_daemon.cli.subcommands import Subcommands, amount_argument, count_argument
+from scheduler_daemon.cli.tables import print_table
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.conf.policy_file import overlaid, read_policy_file
 from scheduler_daemon.engine.configured_policy import checked_policy

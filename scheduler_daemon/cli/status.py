@@ -9,8 +9,9 @@ import redis
 from msgspec import structs
 
 from scheduler_daemon.cli import output
-from scheduler_daemon.cli.output import Coloured, print_table, say
+from scheduler_daemon.cli.output import say
 from scheduler_daemon.cli.subcommands import Subcommands
+from scheduler_daemon.cli.tables import Coloured, print_fields, print_table
 from scheduler_daemon.cli.usage import print_fullest, print_shared_providers
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import ratio_keys
@@ -167,7 +168,7 @@ def _print(status: _Status, problems: list[str], warnings: list[str]) -> None:
         fields += [
             (name, output.usage(name, each.used, each.capacity)) for name, each in fleet.resources.items()
         ]
-    output.print_fields(fields)
+    print_fields(fields)
     if fleet and len(fleet.zones) > 1:
         print_fullest("Zone", fleet.zones)
     if fleet:

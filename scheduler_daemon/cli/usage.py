@@ -1,6 +1,7 @@
 from collections.abc import Mapping
 
-from scheduler_daemon.cli.output import Coloured, amount, natural, print_table, say, usage
+from scheduler_daemon.cli.output import amount, natural, say, usage
+from scheduler_daemon.cli.tables import Coloured, print_table
 from scheduler_daemon.fleet.usage import COMMON_CLASSES, Usage
 
 _NEARLY_FULL = 0.9  # as in the alert rules

@@ -5,6 +5,7 @@ import time
 from scheduler_daemon.cli import output
 from scheduler_daemon.cli.output import say
 from scheduler_daemon.cli.subcommands import Subcommands
+from scheduler_daemon.cli.tables import print_fields
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.model.boot_record import BootRecord
 from scheduler_daemon.model.errors import InvalidInput, SchedulerError
@@ -95,7 +96,7 @@ def _print(decision: RecordedDecision) -> None:
         f"{name.removesuffix('Weigher')} {score:+.3f}" for name, score in scores.items() if score
     )
     took = f"{decision.duration_ms:.1f} ms, {output.counted(decision.attempts, 'attempt')}"
-    output.print_fields(
+    print_fields(
         [
             ("  Reason", decision.reason),
             ("  Asked", ", ".join(filter(None, asked)) + batch),

@@ -7,8 +7,8 @@ from scheduler_daemon.formats.documents import Document, read_document
 from scheduler_daemon.formats.typed import FieldError
 from scheduler_daemon.model.errors import InvalidInput
 
-_SECTIONS = ("filter_scheduler", "metrics", "scheduler")
-_NOT_POLICY = ("workers", "json_config_location")
+POLICY_SECTIONS = ("filter_scheduler", "metrics", "scheduler")
+NOT_POLICY = ("workers", "json_config_location")
 
 
 def with_policy_file(settings: Settings) -> Settings:
@@ -33,13 +33,15 @@ def overlaid(settings: Settings, document: Document | None) -> Settings:
         if not isinstance(document.data, dict):
             raise FieldError((), 'expected sections, as in {"filter_scheduler": {...}}')
         for section, options in document.data.items():
-            if section not in _SECTIONS:
-                hint = typed.suggestion(section, _SECTIONS) or f"; expected {', '.join(_SECTIONS)}"
+            if section not in POLICY_SECTIONS:
+                hint = (
+                    typed.suggestion(section, POLICY_SECTIONS) or f"; expected {', '.join(POLICY_SECTIONS)}"
+                )
                 raise FieldError((section,), f"not a policy section{hint}")
             if not isinstance(options, dict):
                 raise FieldError((section,), "expected a mapping of options")
             for key, value in options.items():
-                if key in _NOT_POLICY:
+                if key in NOT_POLICY:
                     raise FieldError((section, key), "can be set only in the config file")
                 merged[section][key] = _as_in_a_config_file(value, merged[section].get(key))
         return typed.parse(merged, Settings, source="yaml")

@@ -210,6 +210,9 @@ class Notifications(Struct, frozen=True):
     versioned_notifications_topics: Annotated[list[Name], doc("Topics for the versioned payload.")] = field(
         default_factory=lambda: ["versioned_notifications"]
     )
+    ledger_events: Annotated[
+        bool, doc("Also notify when a claim is created, confirmed, released or expires.")
+    ] = False
     max_backlog: Annotated[
         Positive, doc("Events that a worker holds for the broker before it drops some.")
     ] = 10_000

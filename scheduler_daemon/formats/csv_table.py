@@ -8,6 +8,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import os_resource_classes
+
 from scheduler_daemon.model.errors import InvalidInput
 
 NULLS = {"", "null", "\\n", "none", "nat"}  # as MySQL, PostgreSQL and pandas export a missing value
@@ -23,7 +25,15 @@ _TABLE_FRAME = re.compile(r"[-+=\s]*|\([0-9]+ rows?\)|[0-9]+ rows? in set.*")  #
 
 
 def column_name(heading: str) -> str:
-    return re.sub(r"[\s-]+", "_", heading.strip().lower())
+    """A resource class keeps its capitals, with or without an extra spec's `resources:` before it."""
+    name = re.sub(r"[\s-]+", "_", heading.strip().lower())
+    resource_class = name.removeprefix("resources:").upper()
+    is_class = resource_class in os_resource_classes.STANDARDS or re.fullmatch(
+        "CUSTOM_[A-Z0-9_]{1,248}", resource_class
+    )
+    if resource_class in ("VCPU", "MEMORY_MB", "DISK_GB") or not is_class:
+        return name
+    return resource_class
 
 
 class CsvTable:
@@ -37,7 +47,8 @@ class CsvTable:
         name_of: Callable[[str], str] = column_name,
     ) -> None:
         self.path, self._lines = path, io.StringIO(text)
-        self._header_line, delimiter, self.header = self._find_header(required, name_of)
+        self._header_line, delimiter, self.headings = self._find_header(required, name_of)
+        self.header = list(map(name_of, self.headings))  # the columns' names
         self.line = self._header_line  # of the row that was read last
         body = text[self._lines.tell() :]
         self._reader = csv.reader(self._lines, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -58,6 +69,12 @@ class CsvTable:
             if name not in known and warn:
                 warn(f"{self.path}: ignoring the column {name!r}")
         return {name: self.header.index(name) for name in known if name in self.header}
+
+    def resource_classes(self) -> list[str]:
+        """Return the columns that are named after a class other than vCPUs, memory and disk."""
+        for name in (each for each in self.header if each.startswith("resources:")):
+            raise self.error(f"the column {name!r} names no further standard or CUSTOM_ resource class")
+        return sorted(filter(str.isupper, self.header))
 
     def rows(self) -> Iterator[list[str]]:
         for cells in self._reader:
@@ -103,7 +120,7 @@ class CsvTable:
                 cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
                 header = list(map(name_of, cells))
                 if (found := len({*required} & {*header})) == len(required):
-                    return number, delimiter, header
+                    return number, delimiter, cells
                 nearest = max(nearest, (found, number, header)) if found else nearest
         _, self.line, header = nearest
         missing = ", ".join(name for name in required if name not in header)

@@ -89,6 +89,9 @@ def read_documents(path: str | Path) -> list[Document]:
         documents = list(_yaml_documents(str(path), text))
     if not documents:
         raise InvalidInput(f"{path}: the file is empty")
+    for document in documents:
+        if isinstance(document.data, dict):
+            document.data.pop("$schema", None)  # it is for editors
     return documents
 
 

@@ -35,7 +35,7 @@ _Time = Annotated[int, Meta(ge=0, le=2**40, description="whole seconds since 197
 _Format = Annotated[int, Meta(ge=1, le=FORMAT, description=f"{FORMAT}, the newest that this release reads")]
 
 
-class _ListedInstance(Instance, frozen=True, gc=False):
+class FileInstance(Instance, frozen=True, gc=False):
     pending: bool = False
     adds: bool = False
     leaving: bool = False
@@ -47,8 +47,8 @@ class _ListedInstance(Instance, frozen=True, gc=False):
         return Instance(*msgspec.structs.astuple(self)[: len(Instance.__struct_fields__)])
 
 
-class _Host(Node, frozen=True, kw_only=True):
-    instances: list[_ListedInstance] = []  # type: ignore[assignment]  # noqa: RUF012
+class FileHost(Node, frozen=True, kw_only=True):
+    instances: list[FileInstance] = []  # type: ignore[assignment]  # noqa: RUF012
     count: _Count | None = None
     disabled: bool | None = None
     disabled_reason: Label = ""
@@ -61,7 +61,7 @@ class _Host(Node, frozen=True, kw_only=True):
         """Names may still hold {n} here, so nothing is derived from them yet."""
 
 
-class _Reservation(Struct):
+class FileReservation(Struct):
     name: PlainName
     project_id: PlainName
     request: object
@@ -70,15 +70,16 @@ class _Reservation(Struct):
     places: list[sharing.Place] = []
 
 
-class _FleetFile(Struct):
+class FleetFile(Struct):
     dump: bool = False  # a dump starts with this key and ends with the last, which shows that it is whole
     format: _Format = FORMAT
+    ledger_position: int | None = None
     aggregates: list[Aggregate] = []
     groups: list[HardPolicy] = []
-    hosts: list[_Host] = []
+    hosts: list[FileHost] = []
     retired: list[RetiredNode] = []
     quotas: dict[PlainName, Limits] = {}
-    reservations: list[_Reservation] = []
+    reservations: list[FileReservation] = []
     end_of_dump: bool = False
 
 
@@ -104,7 +105,7 @@ def _fleet_in(document: Document) -> FleetSnapshot:
         raise InvalidInput(
             f"{document.path}: the dump is cut short; it does not end with `end_of_dump: true`"
         )
-    file = document.parse(_FleetFile)
+    file = document.parse(FleetFile)
     # Release 1's dumps have no mark, but they give the format and every aggregate's UUID.
     is_dump = "format" in data and all(
         "uuid" in each for each in (data["aggregates"] if file.aggregates else ())
@@ -156,11 +157,19 @@ def _fleet_in(document: Document) -> FleetSnapshot:
             _note(seen, ("reservations", index), "reservation", each.name)
             reservations.append(_reservation(each, document.syntax, ("reservations", index)))
     return FleetSnapshot(
-        nodes, file.aggregates, file.groups, file.retired, is_dump, records, file.quotas, reservations
+        nodes,
+        file.aggregates,
+        file.groups,
+        file.retired,
+        is_dump,
+        records,
+        file.quotas,
+        reservations,
+        file.ledger_position,
     )
 
 
-def _reservation(given: _Reservation, syntax: str, place: Place) -> Reservation:
+def _reservation(given: FileReservation, syntax: str, place: Place) -> Reservation:
     spec = parse_spec(given.request, (*place, "request"), syntax)
     try:
         until = None if given.until is None else parse_time(given.until)
@@ -174,7 +183,7 @@ def reservation_data(reservation: Reservation) -> dict[str, Any]:
     return data if reservation.until is None else data | {"until": time_text(reservation.until)}
 
 
-def _boot_records(host: _Host, requests: RequestParser, place: Place) -> dict[str, BootRecord]:
+def _boot_records(host: FileHost, requests: RequestParser, place: Place) -> dict[str, BootRecord]:
     """Return the records of a host's instances, and give each the group and owner that its request names."""
     records = {}
     for number, each in enumerate(host.instances):
@@ -201,7 +210,7 @@ def _note(seen: dict[tuple[str, str], Place], place: Place, what: str, value: st
     seen[what, value] = place
 
 
-def _expand(host: _Host, place: Place) -> Iterator[NodeEntry]:
+def _expand(host: FileHost, place: Place) -> Iterator[NodeEntry]:
     values = {name: getattr(host, name) for name in Node.__struct_fields__}
     values["instances"] = [instance.plain() for instance in host.instances if not instance.pending]
     pending = [instance.plain() for instance in host.instances if instance.pending]
@@ -276,6 +285,7 @@ def fleet_file_data(snapshot: FleetSnapshot) -> dict[str, Any]:
     return {
         "dump": True,
         "format": FORMAT,
+        **({"ledger_position": snapshot.ledger_position} if snapshot.ledger_position else {}),
         "aggregates": list(map(aggregate_data, snapshot.aggregates)),
         **({"groups": msgspec.to_builtins(snapshot.groups)} if snapshot.groups else {}),
         "hosts": [_with_records(host_data(entry), snapshot.boot_records) for entry in snapshot.nodes],

@@ -1,18 +1,41 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 from msgspec.structs import asdict
 
 from scheduler_daemon.formats.nova_objects import DATA, wrap
-from scheduler_daemon.formats.wire_selections import victims_of
+from scheduler_daemon.formats.wire_selections import ChosenHost
 from scheduler_daemon.model.request import Destination, RequestSpec, ServerGroup
-from scheduler_daemon.model.selection import Selection
 
 _DATABASE_FIELDS = ("id", "created_at", "updated_at", "deleted_at", "deleted")
 
 
-def unversioned_spec(spec: RequestSpec) -> dict[str, Any]:
+class UnversionedSpec(TypedDict):
+    """This is a request in the form of Nova's oldest API. `instance_type` is its flavor."""
+
+    num_instances: int
+    image: dict[str, Any]
+    instance_type: dict[str, Any]
+    instance_properties: dict[str, Any]
+
+
+class StartPayload(TypedDict):
+    request_spec: UnversionedSpec | None
+    instance_uuids: list[str]
+
+
+class EndPayload(StartPayload):
+    selections: list[list[ChosenHost]]
+    duration_ms: float
+
+
+class ErrorPayload(StartPayload):
+    reason: str
+    rejections: dict[str, int]
+
+
+def unversioned_spec(spec: RequestSpec) -> UnversionedSpec:
     flavor = spec.flavor
     return {
         "num_instances": spec.num_instances,
@@ -31,23 +54,6 @@ def unversioned_spec(spec: RequestSpec) -> dict[str, Any]:
             "ephemeral_gb": flavor.ephemeral_gb,
         },
     }
-
-
-def unversioned_selections(selections: Sequence[Sequence[Selection]]) -> list[list[dict[str, Any]]]:
-    return [
-        [
-            {
-                "service_host": selection.host,
-                "nodename": selection.node,
-                "compute_node_uuid": selection.node_uuid,
-                "cell_uuid": selection.cell,
-                "availability_zone": selection.availability_zone,
-                **victims_of(selection),
-            }
-            for selection in choices
-        ]
-        for choices in selections
-    ]
 
 
 def versioned_spec(spec: RequestSpec, zone_aggregates: Sequence[str] = ()) -> dict[str, Any]:

@@ -23,18 +23,18 @@ _CALL_ARGUMENTS = (
 )
 
 
-class _Instances(Struct):
+class RequestedInstances(Struct):
     count: InstanceCount | None = None
     instance_uuids: InstanceUuids | None = None
 
 
 def parse_short_request(data: Any, source: str) -> SelectCall:
-    keys = _Instances.__struct_fields__
+    keys = RequestedInstances.__struct_fields__
     spec = parse_spec(data, (), source, keys)
     for key, instead in (("num_instances", "count"), ("instance_uuid", "instance_uuids")):
         if key in data:
             raise FieldError((key,), f"unknown key; did you mean {instead}?")
-    asked = typed.parse({key: data.get(key) for key in keys}, _Instances, source=source)
+    asked = typed.parse({key: data.get(key) for key in keys}, RequestedInstances, source=source)
     uuids = asked.instance_uuids or [str(uuid.uuid4()) for _ in range(asked.count or 1)]
     if asked.count not in (None, len(uuids)):
         raise FieldError(("count",), f"is {asked.count}, but instance_uuids lists {len(uuids)}")

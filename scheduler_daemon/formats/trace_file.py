@@ -5,9 +5,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 
-import os_resource_classes
-
-from scheduler_daemon.formats.csv_table import GROUPED, NULLS, NUMBER, SUMMARY, CsvTable, column_name
+from scheduler_daemon.formats.csv_table import GROUPED, NULLS, NUMBER, SUMMARY, CsvTable
 from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.fields import MAX_AMOUNT
 from scheduler_daemon.model.text import read_text
@@ -25,7 +23,7 @@ _ALSO_A_NAME = re.compile(r"\W*(count|min|max)\b.*|.*\w\s+\w.*", re.IGNORECASE) 
 def read_trace_file(path: str | Path, warn: Callable[[str], object] | None = None) -> list[Lifetime]:
     """Return the lifetimes in the file's order. `warn` is told of columns and rows that are left out."""
     text = read_text(path, errors="replace", max_rows=MAX_ROWS)  # only a title or a spare column has letters
-    table = CsvTable(path, text, _REQUIRED, _column_name)
+    table = CsvTable(path, text, _REQUIRED)
     rows = _Rows(table, warn)
     with table.naming_the_line():
         trace = rows.lifetimes()
@@ -38,23 +36,9 @@ def read_trace_file(path: str | Path, warn: Callable[[str], object] | None = Non
     return trace
 
 
-def _column_name(heading: str) -> str:
-    """A resource class keeps its capitals, with or without an extra spec's `resources:` before it."""
-    name = column_name(heading)
-    resource_class = name.removeprefix("resources:").upper()
-    is_class = resource_class in os_resource_classes.STANDARDS or re.fullmatch(
-        "CUSTOM_[A-Z0-9_]{1,248}", resource_class
-    )
-    if resource_class in ("VCPU", "MEMORY_MB", "DISK_GB") or not is_class:
-        return name
-    return resource_class
-
-
 class _Rows:
     def __init__(self, table: CsvTable, warn: Callable[[str], object] | None) -> None:
-        self._table, self._classes = table, sorted(filter(str.isupper, table.header))
-        for name in (each for each in table.header if each.startswith("resources:")):
-            raise table.error(f"the column {name!r} names no further standard or CUSTOM_ resource class")
+        self._table, self._classes = table, table.resource_classes()
         self._index = table.index_of([*_COLUMNS, *self._classes], warn)
         self._spare = [index for index, name in enumerate(table.header) if name not in self._index]
         self._fewest = 1 + max(self._index[name] for name in _REQUIRED)

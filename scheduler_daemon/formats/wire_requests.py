@@ -1,15 +1,16 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from scheduler_daemon.formats import typed
 from scheduler_daemon.formats.nova_objects import DATA, unwrap, wrap
 from scheduler_daemon.formats.request_spec import parse_spec
 from scheduler_daemon.formats.typed import FieldError
 from scheduler_daemon.model.errors import InvalidRequest
+from scheduler_daemon.model.fields import MAX_INSTANCES, Uuid
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import (
     SHARING_KEYS,
@@ -22,15 +23,26 @@ from scheduler_daemon.model.request import (
 )
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Struct)
 
 
-class _ReplyShape(Struct):
+class SelectArguments(Struct):
     instance_uuids: InstanceUuids | None = None
     return_objects: bool = False
     return_alternates: bool = False
 
 
-class _LegacySpec(Struct):
+class ClaimArguments(Struct):
+    instance_uuid: Uuid
+    node_uuid: Uuid
+    leads_group: bool = False
+
+
+class ReleaseArguments(Struct):
+    instance_uuids: Annotated[list[Uuid], Meta(max_length=MAX_INSTANCES)]
+
+
+class LegacySpec(Struct):
     instance_type: dict[str, Any]
     instance_properties: dict[str, Any] = {}
     image: dict[str, Any] = {}
@@ -49,8 +61,12 @@ def parse_argument(args: Mapping[str, Any], name: str, kind: type[T]) -> T:
     return typed.parse(unwrap(args.get(name), (name,)), kind, (name,))
 
 
+def parse_arguments(args: Mapping[str, Any], kind: type[S]) -> S:
+    return typed.parse({key: args.get(key) for key in kind.__struct_fields__}, kind)
+
+
 def parse_select_call(args: Mapping[str, Any]) -> SelectCall:
-    shape = typed.parse({key: args.get(key) for key in _ReplyShape.__struct_fields__}, _ReplyShape)
+    shape = parse_arguments(args, SelectArguments)
     legacy = args.get("spec_obj") is None and args.get("request_spec") is not None
     spec = _parse_legacy_spec(args) if legacy else parse_spec_argument(args)
     alternates = shape.return_objects and shape.return_alternates
@@ -75,7 +91,7 @@ def parse_aggregates(args: Mapping[str, Any], name: str) -> list[Aggregate]:
 
 
 def _parse_legacy_spec(args: Mapping[str, Any]) -> RequestSpec:
-    old = parse_argument(args, "request_spec", _LegacySpec)
+    old = parse_argument(args, "request_spec", LegacySpec)
     properties = parse_argument({"filter_properties": {}} | _given(args), "filter_properties", dict[str, Any])
     instance = old.instance_properties
     data = {

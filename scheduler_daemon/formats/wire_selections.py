@@ -1,6 +1,6 @@
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import msgspec
 
@@ -11,6 +11,36 @@ PLACEMENT_VERSION = "1.36"  # at which a conductor replays an allocation_request
 LIMIT_NAMES = ("vcpu", "memory_mb", "disk_gb")
 
 
+class Evictions(TypedDict):
+    evict: NotRequired[list[str]]
+
+
+class ChosenHost(Evictions):
+    """A selection has these keys in a notification."""
+
+    service_host: str
+    nodename: str
+    compute_node_uuid: str
+    cell_uuid: str
+    availability_zone: str | None
+
+
+class SelectionData(ChosenHost):
+    """These are the fields of Nova's Selection. `allocation_request` is JSON text, as Placement takes it."""
+
+    limits: dict[str, Any]
+    allocation_request: str
+    allocation_request_version: str | None
+
+
+class HostData(Evictions):
+    """Without `return_objects`, each instance gets one of these."""
+
+    host: str
+    nodename: str
+    limits: dict[str, Any]
+
+
 def reply_data(selections: Sequence[Sequence[Selection]], *, as_objects: bool) -> list[Any]:
     if as_objects:
         distinct = {
@@ -18,16 +48,32 @@ def reply_data(selections: Sequence[Sequence[Selection]], *, as_objects: bool) -
         }  # a batch shares its alternates
         objects = {key: _selection_object(each) for key, each in distinct.items()}
         return [[objects[id(each)] for each in choices] for choices in selections]
-    primaries = (choices[0] for choices in selections)
-    return [
-        {"host": each.host, "nodename": each.node, "limits": _older_limits(each), **victims_of(each)}
-        for each in primaries
-    ]
+    return [_host_data(choices[0]) for choices in selections]
 
 
-def victims_of(selection: Selection) -> dict[str, list[str]]:
+def _host_data(selection: Selection) -> HostData:
+    return {
+        "host": selection.host,
+        "nodename": selection.node,
+        "limits": _older_limits(selection),
+        **_evictions(selection),
+    }
+
+
+def _evictions(selection: Selection) -> Evictions:
     """The key is left out where there are none, since Nova's Selection has no such field."""
     return {"evict": selection.evict} if selection.evict else {}
+
+
+def chosen_host(selection: Selection) -> ChosenHost:
+    return {
+        "service_host": selection.host,
+        "nodename": selection.node,
+        "compute_node_uuid": selection.node_uuid,
+        "cell_uuid": selection.cell,
+        "availability_zone": selection.availability_zone,
+        **_evictions(selection),
+    }
 
 
 def _older_limits(selection: Selection) -> dict[str, Any]:
@@ -61,16 +107,11 @@ def _selection_object(selection: Selection) -> dict[str, Any]:
         "numa_topology": _numa_limits(selection),
         **{name: selection.limits.get(name) for name in LIMIT_NAMES},
     }
-    data = {
-        "compute_node_uuid": selection.node_uuid,
-        "service_host": selection.host,
-        "nodename": selection.node,
-        "cell_uuid": selection.cell,
+    data: SelectionData = {
+        **chosen_host(selection),
         "limits": wrap_changed("SchedulerLimits", "1.0", limits),
         "allocation_request": json.dumps(allocation),
         "allocation_request_version": PLACEMENT_VERSION if allocation else None,
-        "availability_zone": selection.availability_zone,
-        **victims_of(selection),
     }
     return wrap_changed("Selection", "1.1", data)
 

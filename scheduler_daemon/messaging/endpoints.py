@@ -1,10 +1,9 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Protocol
+from typing import Any, Protocol
 
 import oslo_messaging
-from msgspec import Meta
 from oslo_context.context import RequestContext
 from oslo_messaging.rpc.dispatcher import ExpectedException
 
@@ -16,19 +15,19 @@ from scheduler_daemon.messaging.transport import NAMESPACE, NOVA_API_VERSION, TO
 from scheduler_daemon.messaging.wire_errors import to_wire
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import InvalidRequest, SchedulerError, as_scheduler_error
-from scheduler_daemon.model.fields import MAX_INSTANCES, Name, Uuid
+from scheduler_daemon.model.fields import Name
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import ReplyTo, RequestSpec, SelectCall
 from scheduler_daemon.model.selection import Selection
 
 LOG = logging.getLogger(__name__)
 
-_Uuids = Annotated[list[Uuid], Meta(max_length=MAX_INSTANCES)]
-
 
 class Scheduler(Protocol):
     def select(self, context: Context, call: SelectCall) -> list[list[Selection]]: ...
-    def note_malformed(self, context: Context, error: InvalidRequest) -> None: ...
+    def note_malformed(
+        self, context: Context, error: InvalidRequest, instance_uuids: list[str] | None
+    ) -> None: ...
     def public_error(self, error: SchedulerError) -> SchedulerError: ...
     def claim(
         self, context: Context, spec: RequestSpec, instance_uuid: str, node_uuid: str, leads_group: bool
@@ -75,7 +74,7 @@ class NovaEndpoint:
         with _serving(wire_context) as context:
             answer: Callable[..., None] = _nowhere
             try:
-                with self._noting_malformed(context):
+                with self._noting_malformed(context, args):
                     if args.get("reply_to") is not None:
                         answer = self._answerer(context, args)
                     call = wire_requests.parse_select_call(args)
@@ -90,21 +89,19 @@ class NovaEndpoint:
             return reply
 
     @contextmanager
-    def _noting_malformed(self, context: Context) -> Iterator[None]:
+    def _noting_malformed(self, context: Context, args: dict[str, Any]) -> Iterator[None]:
         try:
             with as_invalid_request():
                 yield
         except InvalidRequest as error:
-            self._scheduler.note_malformed(context, error)
+            self._scheduler.note_malformed(context, error, _instances_named(args))
             raise
 
     def _answerer(self, context: Context, args: dict[str, Any]) -> Callable[..., None]:
         reply_to = parse_argument(args, "reply_to", ReplyTo)
         target = oslo_messaging.Target(topic=reply_to.topic, server=reply_to.server or None, version="1.0")
         client = oslo_messaging.get_rpc_client(self._transport, target, serializer=ContextSerializer())
-        uuids = args.get("instance_uuids")
-        if not isinstance(uuids, list) or not all(isinstance(uuid, str) for uuid in uuids):
-            uuids = None
+        uuids = _instances_named(args)
 
         def answer(method: str, **outcome: Any) -> None:
             try:
@@ -160,6 +157,12 @@ class BaseApiEndpoint:
         """There is no backdoor."""
 
 
+def _instances_named(args: dict[str, Any]) -> list[str] | None:
+    """Return the instances of a request that may be malformed, as the caller wrote them."""
+    uuids = args.get("instance_uuids")
+    return uuids if isinstance(uuids, list) and all(isinstance(uuid, str) for uuid in uuids) else None
+
+
 def _nowhere(method: str, **outcome: Any) -> None:
     """The request has no `reply_to`."""
 
@@ -172,15 +175,15 @@ class ClaimsEndpoint:
 
     def claim(self, wire_context: dict[str, Any], /, **args: Any) -> bool:
         with _serving(wire_context) as context:
-            instance, node = (
-                parse_argument(args, name, Uuid).lower() for name in ("instance_uuid", "node_uuid")
+            given = wire_requests.parse_arguments(args, wire_requests.ClaimArguments)
+            spec, instance, node = (
+                wire_requests.parse_spec_argument(args),
+                given.instance_uuid.lower(),
+                given.node_uuid.lower(),
             )
-            leads_group = args.get("leads_group") is not None and parse_argument(args, "leads_group", bool)
-            return self._scheduler.claim(
-                context, wire_requests.parse_spec_argument(args), instance, node, leads_group
-            )
+            return self._scheduler.claim(context, spec, instance, node, given.leads_group)
 
     def release(self, wire_context: dict[str, Any], /, **args: Any) -> None:
         with _serving(wire_context) as context:
-            uuids: list[str] = parse_argument(args, "instance_uuids", _Uuids)
+            uuids = wire_requests.parse_arguments(args, wire_requests.ReleaseArguments).instance_uuids
             self._scheduler.release(context, [uuid.lower() for uuid in uuids])

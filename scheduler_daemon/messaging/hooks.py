@@ -5,17 +5,21 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import amqp
 import oslo_messaging
 from kombu.entity import Queue
 from oslo_context.context import RequestContext
 from oslo_messaging._drivers import amqpdriver, impl_rabbit
+from oslo_messaging._drivers.common import serialize_msg, serialize_remote_exception
 from oslo_messaging.rpc.server import RPCServer
 from oslo_messaging.transport import NotificationTransport
 from oslo_utils.excutils import forever_retry_uncaught_exceptions
 
 from scheduler_daemon.messaging.failover import switch_to_a_live_broker
+from scheduler_daemon.messaging.screening import Screen
 
 LOG = logging.getLogger(__name__)
 
@@ -189,8 +193,42 @@ class PacedServer(RPCServer):  # type: ignore[misc]
             # An even pace notices a stop in time, and spares the stock wake-ups after each message.
             consume = connection.consume
             connection.consume = lambda timeout: consume(_POLL_SECONDS)
+            self._screen_messages(connection)
         listener._listen_thread = threading.Thread(target=self._serve_on_every_thread, daemon=True)
         return listener
+
+    def _screen_messages(self, connection: Any) -> None:
+        # With a timeout, the operator has asked that replies wait for a queue that may come back.
+        waits = rabbit_options(self.transport).kombu_missing_consumer_retry_timeout
+        asks = connection.connection.transport.driver_type == "amqp" and not waits
+        screen = Screen(self._look_for_queue if asks else None, self._refuse)
+
+        def receive(consumer: Any, deliver: Callable[[Any], None], raw: Any) -> None:
+            message = consumer.queue.channel.message_to_python(raw)
+            if not screen.admits(message.body or b"", message.properties.get("reply_to")):
+                message.ack()
+                return
+            if isinstance(raw, amqp.Message):  # plain clients often leave these out
+                raw.properties.update(content_type="application/json", content_encoding="utf-8")
+            deliver(raw)
+
+        for consumer in connection._consumers:
+            consumer._callback = partial(receive, consumer, consumer._callback)
+
+    def _look_for_queue(self, name: str) -> None:
+        with (
+            self.transport._driver._get_connection(retry=0) as pooled,
+            pooled.connection._connection_lock,
+            pooled.connection.connection.channel() as channel,
+        ):
+            channel.queue_declare(name, passive=True)
+
+    def _refuse(self, queue: str, msg_id: str | None, error: Exception) -> None:
+        failure = serialize_remote_exception((type(error), error, None))
+        with self.transport._driver._get_connection(retry=0) as pooled:
+            pooled.direct_send(
+                queue, serialize_msg({"result": None, "failure": failure, "ending": True, "_msg_id": msg_id})
+            )
 
     def _serve_on_every_thread(self) -> None:
         threads = [

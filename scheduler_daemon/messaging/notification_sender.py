@@ -9,7 +9,7 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -42,12 +42,25 @@ class Sender:
 
     def __init__(self, config: Config, tally: Tally) -> None:
         self._config, self._tally, self._transport = config, tally, notification_transport(config)
-        self.notifiers = Notifiers(config, QueueingTransport(self._transport, self.put))
+        self.notifiers = self.notifiers_into(self.put)
         self._waiting: dict[str, _Queue] = {}  # by topic
         self._threads: list[threading.Thread] = []
         self._abandoned: Container[str] = ()  # the topics whose messages are dropped
         self._next_warning = self._next_look = 0.0
         report_kafkas_losses(self._transport, self._drop)
+
+    def notifiers_into(self, put: Callable[[Stamped], None]) -> Notifiers:
+        return Notifiers(self._config, QueueingTransport(self._transport, put))
+
+    def send(self, message: Stamped) -> None:
+        """Send from this thread, waiting for the broker if it is away."""
+        if self._is_abandoned(topic := message.topic):
+            self._drop(f"nothing consumes {topic}, which has reached [notifications] max_unread")
+            return
+        try:
+            send_stamped(self._transport, message)
+        except Exception as error:
+            self._drop(f"{topic}: {type(error).__name__}: {error}")
 
     def put(self, message: Stamped) -> None:
         if (waiting := self._waiting.setdefault(message.topic, new := _Queue())) is new:
@@ -74,13 +87,7 @@ class Sender:
 
     def _send_all(self, topic: str) -> None:
         for message in iter(self._waiting[topic].get, None):
-            if self._is_abandoned(topic):
-                self._drop(f"nothing consumes {topic}, which has reached [notifications] max_unread")
-                continue
-            try:
-                send_stamped(self._transport, message)
-            except Exception as error:
-                self._drop(f"{topic}: {type(error).__name__}: {error}")
+            self.send(message)
 
     def _is_abandoned(self, topic: str) -> bool:
         if time.monotonic() >= self._next_look:

@@ -1,14 +1,17 @@
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import msgspec
 import oslo_messaging
 
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.formats import payloads
 from scheduler_daemon.formats.nova_objects import wrap
+from scheduler_daemon.formats.wire_selections import chosen_host
 from scheduler_daemon.messaging.transport import ContextSerializer
 from scheduler_daemon.model.context import Context
+from scheduler_daemon.model.ledger_events import LedgerEvent
 from scheduler_daemon.model.request import RequestSpec
 from scheduler_daemon.model.selection import Selection
 
@@ -37,22 +40,36 @@ class Notifiers:
             self.versioned = notifier(f"nova-scheduler:{host}", topics=options.versioned_notifications_topics)
 
     def warn(self, shortage: Shortage) -> None:
-        data = shortage._asdict()
-        for notifier, payload in (
-            (self.unversioned, data),
-            (self.versioned, wrap("CapacityPayload", "1.0", data)),
-        ):
-            if notifier:
-                notifier.warn(Context(), "scheduler.capacity.low", payload)
+        for notifier, payload in self._in_each_format("CapacityPayload", shortage._asdict()):
+            notifier.warn(Context(), "scheduler.capacity.low", payload)
+
+    def tell(self, event: LedgerEvent) -> None:
+        data = msgspec.to_builtins(event)
+        event_type = f"scheduler.{data.pop('event')}"
+        for notifier, payload in self._in_each_format("LedgerEventPayload", data):
+            notifier.info(Context(), event_type, payload)
+
+    def _in_each_format(self, name: str, data: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+        pairs = (self.unversioned, data), (self.versioned, wrap(name, "1.0", data))
+        return (each for each in pairs if each[0])
 
 
 class RequestEvents:
     """This sends one request's notifications. A malformed one has no `spec`, and sends only its error."""
 
-    def __init__(self, notifiers: Notifiers, context: Context, spec: RequestSpec | None) -> None:
+    def __init__(
+        self,
+        notifiers: Notifiers,
+        context: Context,
+        spec: RequestSpec | None,
+        instance_uuids: list[str] | None,
+    ) -> None:
         self._notifiers, self._context, self._spec = notifiers, context, spec
         self._has_started = False
-        self._unversioned: dict[str, Any] = {"request_spec": None}
+        self._unversioned: payloads.StartPayload = {
+            "request_spec": None,
+            "instance_uuids": instance_uuids or [],
+        }
         self._versioned: dict[str, Any] | None = None
 
     def start(self, aggregates_of_zone: Mapping[str, Collection[str]]) -> None:
@@ -60,24 +77,29 @@ class RequestEvents:
         if (spec := self._spec) and not self._has_started:
             self._has_started, zone = True, "" if spec.is_rebuild else spec.availability_zone or ""
             if self._notifiers.unversioned:
-                self._unversioned = {"request_spec": payloads.unversioned_spec(spec)}
+                self._unversioned["request_spec"] = payloads.unversioned_spec(spec)
             if self._notifiers.versioned:
                 self._versioned = payloads.versioned_spec(spec, sorted(aggregates_of_zone.get(zone, ())))
-            self._send("start", {}, self._versioned)
+            self._send("start", self._unversioned, self._versioned)
 
     def end(self, selections: Sequence[Sequence[Selection]], duration_ms: float) -> None:
-        outcome = {"selections": payloads.unversioned_selections(selections), "duration_ms": duration_ms}
-        self._send("end", outcome, self._versioned)
+        chosen = [list(map(chosen_host, choices)) for choices in selections]
+        payload: payloads.EndPayload = {**self._unversioned, "selections": chosen, "duration_ms": duration_ms}
+        self._send("end", payload, self._versioned)
 
     def error(self, reason: str, rejections: Mapping[str, int]) -> None:
         self.start({})
-        outcome = {"reason": reason, "rejections": dict(rejections)}
-        self._send("error", outcome, payloads.versioned_failure(self._versioned, reason))
+        payload: payloads.ErrorPayload = {
+            **self._unversioned,
+            "reason": reason,
+            "rejections": dict(rejections),
+        }
+        self._send("error", payload, payloads.versioned_failure(self._versioned, reason))
 
-    def _send(self, phase: str, outcome: Mapping[str, Any], versioned: object) -> None:
+    def _send(self, phase: str, unversioned: payloads.StartPayload, versioned: object) -> None:
         notifiers = self._notifiers
         for notifier, payload in (
-            (notifiers.unversioned, {**self._unversioned, **outcome}),
+            (notifiers.unversioned, unversioned),
             (notifiers.versioned, versioned),
         ):
             if notifier:

@@ -49,6 +49,7 @@ class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
     project_id: Label = ""
     preemptible: bool | None = None
     reservation: Label = ""  # the one that it draws on
+    name: Label = ""  # for people; it decides nothing
 
     def __post_init__(self) -> None:
         force_setattr(self, "uuid", lowercase_uuid(self.uuid))

@@ -39,3 +39,4 @@ class FleetSnapshot(Struct, frozen=True):
     boot_records: dict[str, BootRecord] = {}  # by instance
     quotas: dict[str, dict[str, int]] = {}  # by project, then by class
     reservations: list[Reservation] = []
+    ledger_position: int | None = None  # of the last ledger event that a dump reflects

@@ -42,7 +42,7 @@ class Manager:
     log: DecisionLog
 
     def select(self, context: Context, call: SelectCall) -> list[list[Selection]]:
-        events = RequestEvents(self.notifiers, context, call.spec)
+        events = RequestEvents(self.notifiers, context, call.spec, call.instance_uuids)
         entry = self._schedule(context, call, events)
         self.log.note_select(entry)
         if entry.error:
@@ -51,9 +51,11 @@ class Manager:
         events.end(entry.decision.selections, entry.duration_ms)
         return entry.decision.selections
 
-    def note_malformed(self, context: Context, error: InvalidRequest) -> None:
+    def note_malformed(
+        self, context: Context, error: InvalidRequest, instance_uuids: list[str] | None
+    ) -> None:
         self.log.note_malformed(error)
-        RequestEvents(self.notifiers, context, None).error(str(error), {})
+        RequestEvents(self.notifiers, context, None, instance_uuids).error(str(error), {})
 
     def claim(
         self, context: Context, spec: RequestSpec, instance_uuid: str, node_uuid: str, leads_group: bool

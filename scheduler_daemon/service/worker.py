@@ -26,6 +26,7 @@ from scheduler_daemon.service.capacity_watch import CapacityWatch
 from scheduler_daemon.service.change_log import ChangeLog
 from scheduler_daemon.service.chores import TICK_SECONDS, Chores
 from scheduler_daemon.service.decision_log import DecisionLog
+from scheduler_daemon.service.event_relay import RELAY_SECONDS, EventRelay
 from scheduler_daemon.service.gauges import Gauges
 from scheduler_daemon.service.manager import Manager
 from scheduler_daemon.service.nova_cloud import NovaCloud
@@ -45,6 +46,7 @@ LOG = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 45
 _SWEEP_SECONDS = 5
+_RELAY_STOP_SECONDS = 2
 
 
 class Worker:
@@ -79,6 +81,10 @@ class Worker:
         if self._change_log:
             every_tick[self._change_log.follow] = TICK_SECONDS
             every_tick[ReservationKeeper(self._mirror, policies).keep] = KEEP_SECONDS
+        self._relay = None
+        if config.settings.notifications.ledger_events:
+            self._relay = EventRelay(self._store, sender, self._name)
+            every_tick[self._relay.relay] = RELAY_SECONDS
         self._chores = Chores(
             every_tick
             | {
@@ -107,6 +113,9 @@ class Worker:
         if self._change_log:
             with suppress(SchedulerError):
                 self._change_log.follow()
+        if self._relay:
+            with suppress(SchedulerError):
+                self._relay.turn_on()
         if self._is_stopping:
             return
         self._chores.start()
@@ -125,6 +134,9 @@ class Worker:
                 transport.with_timeout(_DRAIN_SECONDS, self._server.drain)
         except TimeoutError:
             LOG.warning("Stopping without a drain: the broker or a request did not finish in time")
+        if self._relay:
+            with suppress(SchedulerError, TimeoutError):
+                transport.with_timeout(_RELAY_STOP_SECONDS, self._relay.stop)
         self._chores.stop()
         self._sender.close()
         for last_step in (self._transport.cleanup, self._sign_off):

@@ -73,7 +73,8 @@ class Audit:
 class _Reading:
     def __init__(self, store: Store, ratio_keys: Mapping[str, str]) -> None:
         self._store, self._ratio_keys = store, ratio_keys
-        tables, self._overdue = read_tables(store)
+        reader = read_tables(store)
+        tables, self._overdue = reader.copy.tables, reader.overdue
         self._snapshot = snapshot_of(store, tables, self._overdue)
         # Reserved room is no overcommit: a daemon finds a place again if its node has grown too full.
         self._table = OfflineFleet(structs.replace(self._snapshot, reservations=[])).table

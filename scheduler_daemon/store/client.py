@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 FORMAT = 1  # as in common.lua
 
-_PRELUDE = ["common", "boot_records", "ledger", "accounts", "victims", "withheld", "finish"]
+_PRELUDE = ["common", "boot_records", "event_log", "ledger", "accounts", "victims", "withheld", "finish"]
 # What stands between the prelude and each script that needs more.
 _INCLUDES = {
     "aggregates": ["aggregate_writes"],

@@ -111,6 +111,7 @@ class FeedReader(Generic[C]):
         self.hold: str | None = None  # why nothing may be scheduled now
         self.overdue = Overdue()  # for a read-only reader, as of the same moment as its copy
         self.is_in_a_change = False  # likewise: whether an operator's change has landed only in part
+        self.ledger_position: int | None = None  # likewise: that of the last ledger event, if they are on
         self._store, self._new_copy, self._read_only = store, new_copy, read_only
         self._seen_id: str | None = None
         self._seen_token: str | None = None
@@ -145,7 +146,8 @@ class FeedReader(Generic[C]):
         self.caught_up_at, self.hold = time.monotonic(), _HOLDS.get(reply.status)
         self.silence_is_uncertain = reply.status == b"doubtful"
         if self._read_only:
-            *overdue, self.is_in_a_change = reply.overdue
+            *overdue, self.is_in_a_change, position = reply.overdue
+            self.ledger_position = int(position) or None
             self.overdue = Overdue(*(frozenset(map(bytes.decode, names)) for names in overdue))
         elif self.hold:
             raise StoreOnHold(self.hold)

@@ -35,22 +35,25 @@ class RawTables:
             self.tables[table].pop(key, None)
 
 
-def read_tables(store: Store) -> tuple[dict[str, dict[str, bytes]], Overdue]:
-    """Return the tables as they were at one moment, which is not in the middle of an operator's change."""
+def read_tables(store: Store) -> FeedReader[RawTables]:
+    """Return a reader with the tables of one moment, which is not in the middle of an operator's change."""
     reader = FeedReader(store, RawTables, read_only=True)
     reader.catch_up()
     while reader.is_in_a_change:
         finish_change(store)
         reader.catch_up()
-    return reader.copy.tables, reader.overdue
+    return reader
 
 
 def read_snapshot(store: Store) -> FleetSnapshot:
-    snapshot = snapshot_of(store, *read_tables(store))
+    reader = read_tables(store)
+    snapshot = snapshot_of(store, reader.copy.tables, reader.overdue)
     claimed = {each.uuid for entry in snapshot.nodes for each in entry.pending}
     present = claimed.union(each.uuid for entry in snapshot.nodes for each in entry.report.instances)
     records = {uuid: each for uuid, each in read_boot_records(store, claimed).items() if uuid in present}
-    return msgspec.structs.replace(snapshot, boot_records=records, quotas=read_quotas(store))
+    return msgspec.structs.replace(
+        snapshot, boot_records=records, quotas=read_quotas(store), ledger_position=reader.ledger_position
+    )
 
 
 def snapshot_of(store: Store, tables: dict[str, dict[str, bytes]], overdue: Overdue) -> FleetSnapshot:

@@ -130,6 +130,6 @@ def test_the_sample_is_what_the_generator_writes_and_says_the_real_defaults(read
     sample = (ROOT / "etc/scheduler-daemon.conf.sample").read_text()
     arguments = ("--config-file", ROOT / "tools/sample-config.conf", "--output-file", tmp_path / "sample")
     assert run_command("oslo-config-generator", *arguments).returncode == 0
-    assert (tmp_path / "sample").read_text() == sample, "run: tools/check -e sample-config"
+    assert (tmp_path / "sample").read_text() == sample, "run: tools/check -e generated"
     lines = (line for line in sample.splitlines() if not line.startswith("# ") and "<" not in line)
     assert read("\n".join(line.removeprefix("#") for line in lines)).settings == read("").settings

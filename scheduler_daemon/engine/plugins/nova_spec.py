@@ -134,7 +134,7 @@ class NovaSpec(MutableMapping[str, Any]):
         return True  # without building the older form
 
     def to_legacy_request_spec_dict(self) -> dict[str, Any]:
-        older = copy.deepcopy(unversioned_spec(self._spec))
+        older: dict[str, Any] = copy.deepcopy({**unversioned_spec(self._spec)})
         older["instance_properties"] |= {"uuid": self._fields.instance_uuid, "metadata": {}}
         older["instance_uuids"] = [self._fields.instance_uuid]
         return older

@@ -64,7 +64,7 @@ if not call.read_only then
     redis.call('ZREM', key('leases'), uuid)
     if not may_expire(uuid, ended[index + 1]) then
       redis.call('ZADD', key('leases'), string.format('%.0f', now + math.max(RECHECK_TIME, 1)), uuid)
-    elseif drop_claim(uuid) then
+    elseif drop_claim(uuid, 'expired') then
       expired = expired + 1
     end
   end
@@ -114,7 +114,7 @@ if call.read_only then
   for index = 1, #ended, 2 do
     if may_expire(ended[index], ended[index + 1]) then claims[#claims + 1] = ended[index] end
   end
-  overdue = {claims, redis.call('ZRANGEBYSCORE', key('beats'), '-inf', silence_time()), redis.call('EXISTS', key('unfinished'))}
+  overdue = {claims, redis.call('ZRANGEBYSCORE', key('beats'), '-inf', silence_time()), redis.call('EXISTS', key('unfinished')), events_are_on() and meta.event_position or '0'}
 end
 local quota = call.project and redis.call('HGET', key('quotas'), call.project) or ''
 local account = (quota ~= '' or call.draws) and call.project and redis.call('HGET', key('accounts'), call.project) or ''

@@ -59,7 +59,7 @@ end
 -- If the node's agent comes back, it sends its report again, which has the last word.
 local function forget_instance(node, uuid)
   if not state_of(node) or has_live_agent(node) then return end
-  if (get_json('claims', uuid) or NONE).node == node then drop_claim(uuid) end
+  if (get_json('claims', uuid) or NONE).node == node then drop_claim(uuid, 'removed') end
   local before, kept = listed_on(node), {}
   if not before[uuid] then return end
   for _, instance in ipairs(cjson.decode(redis.call('HGET', key('instances'), node))) do

@@ -276,7 +276,7 @@ for _, claim in ipairs(claims) do
     put_record(uuid, last, record)
     claim.recorded = true
   end
-  if old then erase_claim(old, old.digest ~= call.digest and '' or nil) end
+  if old then erase_claim(old, 'replaced', old.digest ~= call.digest and '' or nil) end
   record_claim(claim)
 end
 for node, new in pairs(new_on) do

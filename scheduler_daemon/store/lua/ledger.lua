@@ -217,13 +217,15 @@ local function record_claim(claim)
     redis.call('HDEL', key_for('former', claim.instance.uuid), 'owner')
   end
   put_claim(claim)
+  note_claim_event(claim, state_of(claim.node).host, 'created')
   redis.call('SADD', key_for('claimed', claim.node), claim.instance.uuid)
   count_member(claim.instance, 1)
 end
 
 -- `outcome` is what a late copy of the request will learn: the node that confirmed, or '' for replaced.
-local function erase_claim(claim, outcome)
+local function erase_claim(claim, why, outcome)
   local uuid = claim.instance.uuid
+  note_claim_event(claim, (state_of(claim.node) or NONE).host or '', why)
   if has_owner(claim.instance) then changed_instances[uuid] = true end
   if claim.evict then table.insert(ended_evictions, {claim = claim, confirmed = outcome == claim.node}) end
   put('claims', uuid, nil)
@@ -241,10 +243,10 @@ local function erase_claim(claim, outcome)
   end
 end
 
-local function drop_claim(uuid, outcome)
+local function drop_claim(uuid, why)
   local claim = get_json('claims', uuid)
   if claim then
-    erase_claim(claim, outcome)
+    erase_claim(claim, why)
     count_claim(claim, -1)
     -- A new instance may yet be reported, and keeps its record. One that has not moved goes back to its last.
     local record = claim.recorded and get_json('boot_records', uuid)

@@ -105,9 +105,9 @@ local function settle_claims(node, before, after, begun)
     if not claim or claim.node ~= node then
       redis.call('SREM', key_for('claimed', node), uuid)
     elseif begun and claim.written and claim.written < begun then
-      erase_claim(claim, listed and node or nil)
+      erase_claim(claim, listed and 'confirmed' or 'removed', listed and node or nil)
     elseif not begun and listed and confirms(listed, claim, before) then
-      erase_claim(claim, node)
+      erase_claim(claim, 'confirmed', node)
     else
       count_claim(claim, 1)
     end
@@ -247,7 +247,7 @@ end
 local function remove_node(node)
   if not state_of(node) then return end
   for _, uuid in ipairs(redis.call('SMEMBERS', key_for('claimed', node))) do
-    drop_claim(uuid)
+    drop_claim(uuid, 'removed')
   end
   replace_instances(node, listed_on(node), {})
   redis.call('HDEL', key('uuids'), state_of(node).uuid)

@@ -12,7 +12,7 @@ end
 local dropped = 0
 for _, uuid in ipairs(call.instances) do
   local claim = get_json('claims', uuid)
-  if claim and may_drop(claim) and drop_claim(uuid) then
+  if claim and may_drop(claim) and drop_claim(uuid, 'released') then
     dropped = dropped + 1
     if claim.recorded and #nodes_listing(uuid) == 0 then put_record(uuid, get_json('boot_records', uuid), nil) end
   end

@@ -16,7 +16,7 @@ local function repair_lease(uuid)
   if not claim then
     redis.call('ZREM', key('leases'), uuid)
   elseif not state_of(claim.node) or (ends and tonumber(ends) <= now and may_expire(uuid, ends)) then
-    drop_claim(uuid)
+    drop_claim(uuid, state_of(claim.node) and 'expired' or 'removed')
   else
     if not ends then lease({uuid}) end
     redis.call('SADD', key_for('claimed', claim.node), uuid)
