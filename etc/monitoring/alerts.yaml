@@ -1,3 +1,4 @@
+# docs/runbook.md has an entry for each of these.
 # Prometheus alert rules. They expect each daemon's /metrics under the job "scheduler-daemon".
 groups:
   - name: scheduler-daemon

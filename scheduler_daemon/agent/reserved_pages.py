@@ -15,7 +15,7 @@ def reserve_pages(cells: Sequence[NumaCell], lines: Sequence[str]) -> list[NumaC
         if cell := by_id.get(number):
             by_id[number] = with_reserved_pages(cell, {size_kb: count})
         elif cells:
-            raise InvalidInput(f"[DEFAULT] reserved_huge_pages: this host has no cell {number}")
+            raise InvalidInput(f"[DEFAULT] reserved_huge_pages: this host has no NUMA cell {number}")
     return list(by_id.values())
 
 

@@ -24,7 +24,7 @@ from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import InvalidRequest
 from scheduler_daemon.model.request import RequestSpec, SelectCall
 from scheduler_daemon.model.sharing import Owner, charged_for
-from scheduler_daemon.rules.request import Request, assigner_for, view_of, with_view
+from scheduler_daemon.rules.request import Request, assigner_for, members_of, view_of, with_view
 from scheduler_daemon.rules.rule import Guarantee
 
 MOST_ONE_BY_ONE = 1_000_000
@@ -70,7 +70,7 @@ class _Counter:
         context = Context(project_id=spec.project_id, user_id=spec.user_id)
         owners = owners_of(policy, view, SelectCall(spec, ["one more"]), context)
         self._owner, reservation = owners.get("one more", Owner()), reservation_for(view, owners)
-        self._draw = draw_on(policy, reservation) if reservation else None
+        self._draw = draw_on(policy, view, reservation) if reservation else None
         view = opened(view, reservation) if reservation else lent(view) if spec.preemptible else view
         self._policy, self._view, self._spec, self._demand = policy, view, spec, policy.demands.of(spec)
         self._request = Request(spec, self._demand, context, view, policy.settings)
@@ -161,11 +161,26 @@ class _Counter:
 
     def _next_rows(self) -> list[int]:
         group = self._hard_group
+        if group and group.rules.within and not self._request.members_on:
+            return self._in_the_roomiest_domain()
         if group and (group.policy == "affinity" or group.rules.spread_by):
             hosts = self._pass(self._request, weigh=True)[1]  # the first host decides where the others may go
             return Ranking(hosts.rows, hosts.totals(), self._view.name_order).best(1)
         rows = self._pass(self._request)[1].rows.tolist()
         return list({self._view.records[row].host: row for row in rows}.values()) if group else rows
+
+    def _in_the_roomiest_domain(self) -> list[int]:
+        """A batch would be given a domain that holds all of it, so the largest is what counts."""
+        members = members_of(self._request)
+        counts = _Counter(self._policy, self._view.fork(), replace(self._spec, instance_group=None)).fill(
+            None
+        )[0]
+        sums = members.sums_by_domain(counts)
+        inside = (
+            members.in_domains(sorted(sums, key=sums.__getitem__)[-1:]) & self._pass(self._request)[0].left
+        )
+        rows: list[int] = inside.nonzero()[0][:1].tolist()
+        return rows
 
     def _eligible(self, steps: Mapping[str, Step], counts: Column) -> Mask:
         eligible = np.ones(len(self._view), bool)

@@ -1,5 +1,6 @@
 import argparse
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from scheduler_daemon.cli import fleet_import
@@ -7,16 +8,17 @@ from scheduler_daemon.cli.changes import log_change
 from scheduler_daemon.cli.output import answer, counted, progress, say, warn
 from scheduler_daemon.cli.subcommands import Subcommands
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.engine.configured_policy import ratio_keys
+from scheduler_daemon.engine.configured_policy import load_policy, ratio_keys
 from scheduler_daemon.formats.fleet_file import dump_text, odd_names, read_fleet_file
 from scheduler_daemon.formats.output_file import replace_file
 from scheduler_daemon.model.errors import InvalidInput, SchedulerError
 from scheduler_daemon.model.snapshot import FleetSnapshot
 from scheduler_daemon.model.text import first_few
+from scheduler_daemon.service.reservation_changes import find_missing_places
 from scheduler_daemon.store import backups, loading, loss
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.durability import saving
-from scheduler_daemon.store.feed import LOST
+from scheduler_daemon.store.feed import LOST, StoreOnHold
 from scheduler_daemon.store.snapshots import read_snapshot
 
 
@@ -63,6 +65,10 @@ def _load(arguments: argparse.Namespace, config: Config) -> int:
         text += " Scheduling goes on."
     changes = first_few([f"{action} {name}" for action, name in result.changes]) or "none"
     log_change(store, f"From {arguments.file}: {text} Changes: {changes}")
+    for each in (each for each in snapshot.reservations if len(each.places) < each.count):
+        with suppress(StoreOnHold):  # a daemon finds them once the store is in service
+            if lost := find_missing_places(store, load_policy(config), each.name):
+                warn(f"No host has room for {counted(lost, 'place')} of the reservation {each.name}")
     if result.still_stopped:
         warn(f"The store does not yet hold what it held before, so scheduling stays stopped. {LOST}")
     return answer(arguments.format, result, text)

@@ -76,7 +76,7 @@ def _list(arguments: argparse.Namespace, config: Config) -> int:
                 live.table.records[row].node,
                 live.shown_state(row),
                 ", ".join(live.zones(row)),
-                live.fleet.num_instances[row],
+                live.instance_counts[row],
                 *(usage_bar(name, used[row]) for name in _COLUMNS.values()),
                 *[others[row]] * has_others,
             )
@@ -118,7 +118,7 @@ def _sorted(live: LiveFleet, rows: list[int], key: str) -> list[int]:
     if key == "name":
         return rows
     if key == "instances":
-        return sorted(rows, key=lambda row: -live.fleet.num_instances[row])
+        return sorted(rows, key=lambda row: -live.instance_counts[row])
     return sorted(rows, key=lambda row: -live.usage.of([row]).get(_COLUMNS[key], Usage(0, 0)).share)
 
 
@@ -136,7 +136,7 @@ def _summary(live: LiveFleet, row: int) -> dict[str, Any]:
         "agent": record.agent,
         "zones": live.zones(row),
         "aggregates": sorted(each.name for each in table.memberships[row].aggregates),
-        "num_instances": live.fleet.num_instances.item(row),
+        "num_instances": live.instance_counts.item(row),
         "resources": live.usage.of([row]),
         "shared_providers": sorted(table.memberships[row].providers),
     }

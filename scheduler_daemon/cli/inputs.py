@@ -30,10 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     small = parser.add_argument_group("a small request, in place of --request")
     small.add_argument("--vcpus", type=int, metavar="N")
     small.add_argument(
-        "--ram", type=lambda text: _size(text, "M"), metavar="SIZE", help="as 8G; a bare number is MB"
+        "--ram", type=lambda text: size_argument(text, "M"), metavar="SIZE", help="as 8G; a bare number is MB"
     )
     small.add_argument(
-        "--disk", type=lambda text: _size(text, "G"), metavar="SIZE", help="as 1T; a bare number is GB"
+        "--disk",
+        type=lambda text: size_argument(text, "G"),
+        metavar="SIZE",
+        help="as 1T; a bare number is GB",
     )
     small.add_argument("--count", type=int, metavar="N", help="instances")
     small.add_argument("--zone", metavar="ZONE", help="or ZONE:HOST")
@@ -46,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _size(text: str, unit: str) -> int:
+def size_argument(text: str, unit: str) -> int:
     match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?(?:([MGT])(?:I?B)?)?", text.strip().upper())
     if not match:
         raise argparse.ArgumentTypeError(f"expected a size such as 512M or 8G, got {text!r}")

@@ -2,14 +2,18 @@ import fnmatch
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
+import numpy as np
+
 from scheduler_daemon.cli.output import progress, warn
 from scheduler_daemon.cli.tables import Coloured
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.engine.configured_policy import ratio_keys
+from scheduler_daemon.fleet.column_cache import Column
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.usage import UsageReader
 from scheduler_daemon.formats.typed import suggestion
 from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.ledger import INSTANCE_POOL
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import LOST
 from scheduler_daemon.store.loss import has_lost_data
@@ -67,6 +71,11 @@ class LiveFleet:
 
     def zones(self, row: int) -> list[str]:
         return sorted(self.table.memberships[row].zones(self._default_zone))
+
+    @cached_property
+    def instance_counts(self) -> Column:
+        """Unlike what rules see, these leave out reserved places and count victims."""
+        return np.asarray(self.table.reported(INSTANCE_POOL) + self.table.column("claims"))
 
     @cached_property
     def usage(self) -> UsageReader:

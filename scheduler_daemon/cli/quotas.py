@@ -4,6 +4,7 @@ from collections.abc import Collection
 import os_resource_classes
 
 from scheduler_daemon.cli.changes import log_change
+from scheduler_daemon.cli.inputs import size_argument
 from scheduler_daemon.cli.live import refuse_in_nova_cloud
 from scheduler_daemon.cli.output import amount, answer, natural, print_json, say, usage, warn
 from scheduler_daemon.cli.subcommands import (
@@ -24,6 +25,8 @@ from scheduler_daemon.store.feed import check_format
 from scheduler_daemon.store.queries import read_view
 from scheduler_daemon.store.quotas import read_accounts, read_quotas
 
+_UNITS = {"MEMORY_MB": "M", "DISK_GB": "G"}
+
 
 def add_to(subcommands: Subcommands) -> None:
     group = subcommands.group("quota", "limit what each project may hold", "quota list")
@@ -39,7 +42,10 @@ def add_to(subcommands: Subcommands) -> None:
 
 def _limit_argument(text: str) -> tuple[str, int]:
     name, value = pair_argument(text)
-    return quota_class_argument(name.strip()), amount_argument(value.strip())
+    name, value = quota_class_argument(name.strip()), value.strip()
+    if name in _UNITS and value[-1:].isalpha():
+        value = str(size_argument(value, _UNITS[name]))
+    return name, amount_argument(value)
 
 
 def _list(arguments: argparse.Namespace, config: Config) -> int:

@@ -7,25 +7,26 @@ from msgspec.structs import replace
 
 from scheduler_daemon.cli import inputs
 from scheduler_daemon.cli.changes import log_change
-from scheduler_daemon.cli.live import LiveFleet
 from scheduler_daemon.cli.output import answer, counted, natural, print_json, progress, say, warn
 from scheduler_daemon.cli.subcommands import Subcommands, name_argument
 from scheduler_daemon.cli.tables import print_table
 from scheduler_daemon.conf.config import Config
-from scheduler_daemon.engine.owners import draw_on
-from scheduler_daemon.fleet.reserved_rooms import places_in_service, rows_holding
+from scheduler_daemon.fleet.fleet import Fleet
+from scheduler_daemon.fleet.offline import OfflineFleet
+from scheduler_daemon.fleet.reserved_rooms import instances_drawing, places_in_service
 from scheduler_daemon.fleet.table import FleetTable
-from scheduler_daemon.fleet.withheld import drawing_on, occupants_of
 from scheduler_daemon.formats.fleet_file import reservation_data
 from scheduler_daemon.formats.request_file import read_request_file
 from scheduler_daemon.formats.times import parse_time, time_text
 from scheduler_daemon.model.errors import InvalidInput
-from scheduler_daemon.model.sharing import Reservation
+from scheduler_daemon.model.sharing import Reservation, charged_for
 from scheduler_daemon.model.text import first_few
 from scheduler_daemon.service.reservation_changes import create_reservation, end_reservation
 from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.feed import check_format
 from scheduler_daemon.store.quotas import read_quotas
+from scheduler_daemon.store.reservations import read_reservations
+from scheduler_daemon.store.snapshots import read_snapshot
 from scheduler_daemon.store.sync import has_leader
 
 
@@ -73,7 +74,7 @@ def _create(arguments: argparse.Namespace, config: Config) -> int:
         f"Reserved {counted(made.count, 'place')} as {made.name} for {made.project_id}, on {first_few(nodes)}"
     )
     log_change(store, text)
-    needed = draw_on(policy, made).limits
+    needed = sum((charged_for(each.instance("")) for each in made.places), Counter[str]())
     for name, limit in read_quotas(store).get(made.project_id, {}).items():
         if needed.get(name, 0) > limit:
             warn(f"The places hold {needed[name]} {name}, but the project's quota lets it use only {limit}")
@@ -96,7 +97,9 @@ def _store(config: Config) -> Store:
 
 
 def _list(arguments: argparse.Namespace, config: Config) -> int:
-    table = LiveFleet(config).table
+    store = Store(config.settings)
+    check_format(store)
+    table = OfflineFleet(read_snapshot(store)).table if read_reservations(store) else FleetTable()
     held = [each for _, each in sorted(table.reservations.items()) if not each.has_ended(time.time())]
     listed = [
         _data(replace(each, places=places_in_service(table, each)), _drawn(table, each)) for each in held
@@ -123,10 +126,7 @@ def _list(arguments: argparse.Namespace, config: Config) -> int:
 
 
 def _drawn(table: FleetTable, reservation: Reservation) -> int:
-    occupants = (occupants_of(table, row) for row in rows_holding(table, reservation))
-    return len(
-        {uuid for each in occupants for uuid in drawing_on(reservation.name, reservation.project_id, each)}
-    )
+    return len({each.uuid for _, each in instances_drawing(table, reservation, Fleet(table).up)})
 
 
 def _data(reservation: Reservation, in_use: int) -> dict[str, Any]:

@@ -7,7 +7,10 @@ from operator import or_
 
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.accounts import Charge
+from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.planning_view import PlanningView
+from scheduler_daemon.fleet.reserved_rooms import instances_drawing
+from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.model.context import Context
 from scheduler_daemon.model.errors import InvalidRequest, NoValidHost, QuotaExceeded, UnsupportedRequest
 from scheduler_daemon.model.ledger import Draw
@@ -25,14 +28,18 @@ def owners_of(policy: Policy, view: PlanningView, call: SelectCall, context: Con
         for key in (key for key in SHARING_KEYS if getattr(spec, key)):
             raise UnsupportedRequest(f"Unsupported request: {key} is not for a Nova cloud")
         return {}
-    asked = Owner(
-        spec.project_id or context.project_id or "", spec.preemptible or None, spec.reservation or ""
-    )
-    owners = dict.fromkeys(call.instances, asked)
-    for uuid in filter(view.rows_reporting, call.instances):
-        own = Charge.of(_reports_of(view, uuid))
-        reservation = "" if own.preemptible else own.reservation or asked.reservation
-        owners[uuid] = Owner(own.project_id or asked.project_id, own.preemptible or None, reservation)
+    owners = {}
+    for uuid in call.instances:
+        if reports := _reports_of(view, uuid):
+            own = Charge.of(reports)
+            reservation = "" if own.preemptible else own.reservation or spec.reservation or ""
+            owners[uuid] = Owner(
+                own.project_id or spec.project_id or "", own.preemptible or None, reservation
+            )
+        else:
+            claimed_for = claim.instance.project_id if (claim := view.claims.get(uuid)) else ""
+            project_id = spec.project_id or claimed_for or context.project_id or ""
+            owners[uuid] = Owner(project_id, spec.preemptible or None, spec.reservation or "")
     return owners
 
 
@@ -57,11 +64,18 @@ def _open_to(view: PlanningView, owner: Owner) -> Reservation | None:
     )
 
 
-def draw_on(policy: Policy, reservation: Reservation) -> Draw:
+def draw_on(policy: Policy, view: FleetTable, reservation: Reservation) -> Draw:
     """A reservation's instances may together hold what its places would, even while some are lost."""
     sizes = [charged_for(each.instance("")) for each in reservation.places]
     largest = reduce(or_, sizes) if sizes else policy.demands.of(reservation.request).total
-    return Draw(reservation.name, {name: amount * reservation.count for name, amount in largest.items()})
+    limits = Counter({name: amount * reservation.count for name, amount in largest.items()})
+    # An instance on a dead host may be replaced, though it still counts in the account.
+    up = Fleet(view).up
+    dead = {each.uuid: each for _, each in instances_drawing(view, reservation, ~up)}
+    alive = {each.uuid for _, each in instances_drawing(view, reservation, up)} if dead else set()
+    for uuid in dead.keys() - alive:
+        limits.update({name: amount for name, amount in charged_for(dead[uuid]).items() if name in largest})
+    return Draw(reservation.name, dict(limits))
 
 
 def past_a_limit(
@@ -80,7 +94,7 @@ def past_a_limit(
         if not new.preemptible:
             more[new.project_id].update(new.holds)
             more[new.project_id].subtract(old.holds)
-        if draw and not (reports and old.reservation == draw.name):
+        if draw:
             drawer = new.project_id
             more_drawn.update(new.holds)
             more_drawn.subtract(old.holds if old.reservation == draw.name else {})

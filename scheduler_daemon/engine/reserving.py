@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -19,17 +20,21 @@ from scheduler_daemon.fleet.column_cache import Mask
 from scheduler_daemon.fleet.fleet import Fleet
 from scheduler_daemon.fleet.offline import OfflineFleet
 from scheduler_daemon.fleet.planning_view import PlanningView
-from scheduler_daemon.fleet.reserved_rooms import opened, parts_of_place, rows_holding
+from scheduler_daemon.fleet.reserved_rooms import instances_drawing, opened, parts_of_place
 from scheduler_daemon.fleet.usage import part_usage
 from scheduler_daemon.fleet.withheld import lasting_use
 from scheduler_daemon.model.context import Context
-from scheduler_daemon.model.errors import NoValidHost
+from scheduler_daemon.model.errors import InvalidInput, NoValidHost
 from scheduler_daemon.model.fields import derived_uuid
-from scheduler_daemon.model.layout import Layout, is_part
+from scheduler_daemon.model.layout import SHARED, Layout, is_part
 from scheduler_daemon.model.ledger import Claim, PlannedClaim
+from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.request import SelectCall
 from scheduler_daemon.model.sharing import Place, Reservation
 from scheduler_daemon.model.snapshot import FleetSnapshot
+from scheduler_daemon.rules.request import DeadlineExceeded, Request
+
+_PLACES_AT_ONCE = 32
 
 
 class Revised(NamedTuple):
@@ -41,29 +46,45 @@ def reserve(
     policy: Policy, view: PlanningView, reservation: Reservation, deadline: float = math.inf
 ) -> Revised:
     """Find all the places of a new reservation, or raise NoValidHost."""
-    claims = _Places(policy, view, reservation, deadline).find([], reservation.count)
-    return Revised(
-        structs.replace(reservation, places=[Place.of(each.node, each.instance) for each in claims]), claims
-    )
+    places = _Places(policy, view, reservation, deadline)
+    taken, _ = places.still_held()  # by the instances of an earlier reservation of this name
+    if others := {
+        each.uuid for _, each in instances_drawing(view, reservation, Fleet(view).up) if not places.suit(each)
+    }:
+        raise InvalidInput(
+            f"Instances of another size still draw on an earlier reservation {reservation.name!r}, such as"
+            f" {min(others)}; choose another name"
+        )
+    claims = places.find([], missing) if (missing := reservation.count - len(taken)) else []
+    return Revised(structs.replace(reservation, places=taken + _places_of(claims)), claims)
 
 
 def revise(
     policy: Policy, view: PlanningView, reservation: Reservation, deadline: float = math.inf
 ) -> Revised:
-    """Let places follow their instances, give up those that fail, and find what is missing."""
+    """Let places follow their instances, give up those that fail, and find what room and time allow."""
     places, claims = _Places(policy, view, reservation, deadline), list[PlannedClaim]()
     taken, idle = places.still_held()
-    missing = step = reservation.count - len(taken) - len(idle)
-    while missing and step:  # as many as there is room for
-        try:
-            found = places.find(idle, min(step, missing))
-        except NoValidHost:
-            step //= 2
-        else:
-            claims, missing = claims + found, missing - len(found)
-            idle += (Place.of(each.node, each.instance) for each in found)
+    missing, group = reservation.count - len(taken) - len(idle), reservation.request.instance_group
+    if missing and not taken and group and group.policy == "affinity":  # it may fit whole somewhere else
+        with suppress(NoValidHost, DeadlineExceeded):
+            claims = places.find([], reservation.count)
+            idle, missing = _places_of(claims), 0
+    step = _PLACES_AT_ONCE
+    with suppress(DeadlineExceeded):
+        while step := min(step, missing):
+            try:
+                found = places.find(idle, step)
+            except NoValidHost:
+                step //= 2
+            else:
+                claims, idle, missing = claims + found, idle + _places_of(found), missing - step
     is_same = Counter(map(repr, taken + idle)) == Counter(map(repr, reservation.places))
     return Revised(reservation if is_same else structs.replace(reservation, places=taken + idle), claims)
+
+
+def _places_of(claims: Iterable[PlannedClaim]) -> list[Place]:
+    return [Place.of(each.node, each.instance) for each in claims]
 
 
 def with_all_places(policy: Policy, snapshot: FleetSnapshot) -> FleetSnapshot:
@@ -85,6 +106,7 @@ class _Places:
                 spec, instance_group=structs.replace(spec.instance_group, uuid=self._uuid("group"))
             )
         self._spec = spec
+        self._sizes = [policy.demands.of(spec).total, *(each.resources for each in reservation.places)]
         self._inputs = DecisionInputs(
             Context(project_id=reservation.project_id), np.random.default_rng(), deadline
         )
@@ -93,43 +115,57 @@ class _Places:
         """Find more places beside these. Only if nothing is free do they lie under preemptible instances."""
         view = opened(self._view, self._reservation)
         for number, each in enumerate(idle):
-            instance = each.instance(self._uuid(number), self._spec.group_uuid)
-            view.assume(
-                Claim(each.node, instance, parts=parts_of_place(each, view.layout_of(each.node)) or {})
-            )
+            self._assume(view, number, each)
         call = self._call([self._uuid(len(idle) + number) for number in range(count)])
         decision = place(self._policy, view.fork(), call, self._inputs)
-        if decision.failure:
-            decision = preempt(self._policy, view, call, self._inputs) or decision
+        found = preempt(self._policy, view, call, self._inputs) if decision.failure else None
+        if found and found.plan and _fit_shared_pools(view, found.plan.placements):
+            decision = found
         if decision.failure:
             raise decision.failure
         assert decision.plan
         return decision.plan.placements
 
+    def suit(self, instance: Instance) -> bool:
+        return instance.resources in self._sizes
+
     def still_held(self) -> tuple[list[Place], list[Place]]:
         """Return the places that the reservation's instances are in, and the idle ones that still hold."""
         view, reservation, allowed = self._view, self._reservation, self._allowed()
-        sizes = [each.resources for each in reservation.places] + [self._policy.demands.of(self._spec).total]
-        taken, idle = [], []
-        for row in sorted({*rows_holding(view, reservation), *self._rows_drawing()}):
-            if not allowed[row]:
-                continue
-            node, layout = view.records[row].node, view.layouts[row]
-            own = [
-                each
-                for each in reservation.places
-                if each.node == node and parts_of_place(each, layout) is not None
-            ]
-            for instance in view.instances(row).values():
-                if (instance.reservation, instance.project_id) == (
-                    reservation.name,
-                    reservation.project_id,
-                ) and instance.resources in sizes:
-                    taken.append(Place.of(node, layout.within(instance)))
-                    if own:
-                        own.remove(max(own, key=partial(_overlap, layout, taken[-1])))
-            idle += own[:-1] if own and self._is_too_full(row) else own
+        idle_on, taken = defaultdict[int, list[Place]](list), []
+        for each in reservation.places:
+            row = view.row_of.get(each.node)
+            if row is not None and allowed[row] and parts_of_place(each, view.layouts[row]) is not None:
+                idle_on[row].append(each)
+        for row, instance in instances_drawing(view, reservation, allowed):
+            if self.suit(instance):
+                taken.append(Place.of(view.records[row].node, view.layouts[row].within(instance)))
+                if own := idle_on[row]:
+                    own.remove(max(own, key=partial(_overlap, view.layouts[row], taken[-1])))
+        for row, own in idle_on.items():
+            if own and self._is_too_full(row):
+                own.pop()  # one at a time, since the next pass will look again
+        idle = self._keeping_the_group([each for own in idle_on.values() for each in own])
         return taken[: reservation.count], idle[: max(reservation.count - len(taken), 0)]
+
+    def _keeping_the_group(self, idle: list[Place]) -> list[Place]:
+        """Leave out places that the group's other members, or a change of racks, have made useless."""
+        if not self._spec.instance_group:
+            return idle
+        view, kept = self._view.fork(), list[Place]()
+        request = Request(
+            self._spec, self._policy.demands.of(self._spec), self._inputs.context, view, self._policy.settings
+        )
+        for each in idle:
+            verdicts = (rule.passes(Fleet(view), request) for rule in self._policy.group_rules)
+            if all(passes is None or passes[view.row_of[each.node]] for passes in verdicts):
+                self._assume(view, len(kept), each)
+                kept.append(each)
+        return kept
+
+    def _assume(self, view: PlanningView, number: int, held: Place) -> None:
+        instance = held.instance(self._uuid(number), self._spec.group_uuid)
+        view.assume(Claim(held.node, instance, parts=parts_of_place(held, view.layout_of(held.node)) or {}))
 
     def _allowed(self) -> Mask:
         """Return the rows that are in service, and that the request's lasting rules still pass."""
@@ -137,38 +173,19 @@ class _Places:
         call = SelectCall(spec, [self._uuid(0)])
         return NodeSearch(self._policy, self._view, call, self._inputs).eligible
 
-    def _rows_drawing(self) -> list[int]:
-        view = self._view
-        reported = view.cache.column(
-            "drawing",
-            lambda at: np.array(
-                [b'"reservation"' in view.records[row].instances for row in np.arange(len(view))[at]], bool
-            ),
-        )
-        claimed = (each.node for each in view.claims.values() if each.instance.reservation)
-        rows: list[int] = (reported | Fleet(view).is_node(claimed)).nonzero()[0].tolist()
-        return rows
-
     def _is_too_full(self, row: int) -> bool:
         """A node can shrink, or report instances that nobody claimed room for."""
-        view, fleet, use = (
-            self._view,
-            Fleet(self._view, self._policy.ratio_keys),
-            lasting_use(self._view, row),
+        view, fleet = self._view, Fleet(self._view, self._policy.ratio_keys)
+        room, use = view.records[row].reserved.get(self._reservation.name), lasting_use(view, row)
+        pools = room.held.keys() if room else set()
+        limits = (
+            {pool: most for pool, (_, most) in part_usage(fleet, row).items()}
+            if any(map(is_part, pools))
+            else {}
         )
-        parts = {pool: most for pool, (_, most) in part_usage(fleet, row).items()}
-        for pool in view.records[row].reserved[self._reservation.name].held:
-            if is_part(pool):
-                most = parts.get(pool, math.inf)
-            else:
-                most = (
-                    fleet.pool(pool).limit[row]
-                    if pool in view.inventories[row] and pool not in view.provided_classes
-                    else math.inf
-                )
-            if use[pool] > most:
-                return True
-        return False
+        own = pools & view.inventories[row].keys() - view.provided_classes.keys()
+        limits |= {name: fleet.pool(name).limit.item(row) for name in own}
+        return any(use[pool] > limits[pool] for pool in pools & limits.keys())
 
     def _call(self, uuids: list[str]) -> SelectCall:
         return SelectCall(
@@ -181,3 +198,13 @@ class _Places:
 
 def _overlap(layout: Layout, one: Place, other: Place) -> int:
     return (Counter(parts_of_place(one, layout)) & Counter(parts_of_place(other, layout))).total()
+
+
+def _fit_shared_pools(view: PlanningView, claims: Sequence[PlannedClaim]) -> bool:
+    """What a preemptible instance holds on a shared provider cannot be reserved as well."""
+    use = Counter(view.shared_use)
+    for each in claims:
+        use.update(each.parts)
+    return all(
+        use[pool] <= each.limits[pool] for each in claims for pool in each.parts if pool.startswith(SHARED)
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from scheduler_daemon.engine.decision import Decision, DecisionInputs
 from scheduler_daemon.engine.planner import Planner
 from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.fit.assignment import provided
+from scheduler_daemon.fit.assignment import most_free
 from scheduler_daemon.fit.demand import Demand
 from scheduler_daemon.fleet.column_cache import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet, in_service
@@ -63,9 +63,11 @@ def _place_together(policy: Policy, view: PlanningView, call: SelectCall, inputs
 def most_that_fit(fleet: Fleet, demand: Demand, most: int, freed: Mapping[str, Column] = NOTHING) -> Column:
     """Return a count for each node that the real one cannot exceed, if so much more were `freed`."""
     counts = np.full(len(fleet), most)
-    for name, amount in demand.resources.items():
-        if provided(fleet, name) is None and not (demand.without_pcpu and name == "PCPU"):
-            counts = np.minimum(counts, (fleet.pool(name).free + freed.get(name, 0)).clip(0) // amount)
+    for name, amount in demand.total.items():
+        if not (demand.without_pcpu and name == "PCPU"):
+            counts = np.minimum(counts, (most_free(fleet, name) + freed.get(name, 0)).clip(0) // amount)
+    if devices := sum(each.count for each in demand.guest.devices) if demand.guest and not freed else 0:
+        counts = np.minimum(counts, fleet.free_pci_devices // devices)
     return counts
 
 

@@ -11,7 +11,7 @@ from scheduler_daemon.fit.numa import GuestPlace, Misfit, place_guest
 from scheduler_daemon.fit.providers import Allocation, Supplier, allocate
 from scheduler_daemon.fit.request_groups import NumberedGroups, RequestGroup
 from scheduler_daemon.fleet.aggregates import Membership
-from scheduler_daemon.fleet.column_cache import Mask
+from scheduler_daemon.fleet.column_cache import Column, Mask
 from scheduler_daemon.fleet.fleet import Fleet, table_of
 from scheduler_daemon.fleet.provider_use import Sharing, unplaced_on_children
 from scheduler_daemon.fleet.table import NOTHING, FleetTable
@@ -35,6 +35,23 @@ def provided(fleet: Fleet, resource_class: str) -> Mask | None:
 
     key = ("provides", resource_class)
     return np.asarray(table.layouts.map(key, has_it) | table.memberships.map(key, has_it))
+
+
+def most_free(fleet: Fleet, resource_class: str) -> Column:
+    """Return for each node an amount that its free room, with its providers', cannot exceed."""
+    table, free = table_of(fleet), fleet.pool(resource_class).free
+    if resource_class not in table.provided_classes:
+        return free
+
+    def offered(owner: Layout | Membership) -> int:
+        inventories = (each.inventory for each in owner.providers.values())
+        return sum(each[resource_class].limit for each in inventories if resource_class in each)
+
+    key = ("offers", resource_class)
+    on_children, shared = (each.map(key, offered, np.int64) for each in (table.layouts, table.memberships))
+    return np.where(
+        shared > 0, free.clip(0) + fleet.pool(resource_class).used + on_children + shared, free + on_children
+    )
 
 
 def searched(fleet: Fleet, demand: Demand) -> Mask | None:

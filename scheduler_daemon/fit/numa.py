@@ -93,18 +93,20 @@ def _obstacle(search: CellSearch) -> str:
     guest = search.guest
     for index, wanted in enumerate(guest.cells):
         if not any(search.fits(index, cell) for cell in search.cells):
-            return f"no cell has {_describe_cell(wanted, search.page_sizes[index])}"
+            return f"no NUMA cell has {_describe_cell(wanted, search.page_sizes[index])}"
     if search.gave_up:
-        return "too many sets of cells to try for its devices and networks"
+        return "too many sets of NUMA cells to try for its devices and networks"
     if not (search.networks or guest.devices) or not search.can_match():
         if len({(cell.shared, cell.pinned, cell.memory_mb) for cell in guest.cells}) > 1:
-            return f"no {len(guest.cells)} cells have room for its {len(guest.cells)} unequal cells"
+            return f"no {len(guest.cells)} NUMA cells have room for its {len(guest.cells)} unequal cells"
         wanted = guest.cells[-1]
-        return f"fewer than {len(guest.cells)} cells have {_describe_cell(wanted, search.page_sizes[-1])}"
+        return (
+            f"fewer than {len(guest.cells)} NUMA cells have {_describe_cell(wanted, search.page_sizes[-1])}"
+        )
     far = [describe_devices(request) for request in guest.devices[:3]]
     if search.networks:
         far.append("its networks")
-    return f"the cells with room are not near {' and '.join(far)}"
+    return f"the NUMA cells with room are not near {' and '.join(far)}"
 
 
 @lru_cache(maxsize=256)

@@ -1,11 +1,15 @@
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
+import numpy as np
+
+from scheduler_daemon.fleet.column_cache import Mask, Rows
 from scheduler_daemon.fleet.fleet import Fleet, in_service
 from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.fleet.table import FleetTable
 from scheduler_daemon.fleet.withheld import idle_room, occupants_of
 from scheduler_daemon.model.layout import SHARED, Layout, holdings
+from scheduler_daemon.model.node import Instance
 from scheduler_daemon.model.sharing import Place, Reservation, ReservedRoom
 
 
@@ -78,3 +82,20 @@ def lost_places(table: FleetTable) -> dict[str, int]:
     return {
         name: each.count - len(places_in_service(table, each)) for name, each in table.reservations.items()
     }
+
+
+def instances_drawing(
+    table: FleetTable, reservation: Reservation, among: Mask
+) -> Iterator[tuple[int, Instance]]:
+    """Yield with its row each instance on these nodes that draws on the reservation."""
+
+    def names_any(at: Rows | slice) -> Mask:
+        return np.array(
+            [b'"reservation"' in table.records[row].instances for row in np.arange(len(table))[at]], bool
+        )
+
+    claimed = Fleet(table).is_node(each.node for each in table.claims.values() if each.instance.reservation)
+    for row in (among & (table.cache.column("drawing", names_any) | claimed)).nonzero()[0].tolist():
+        for each in table.instances(row).values():
+            if (each.reservation, each.project_id) == (reservation.name, reservation.project_id):
+                yield row, each

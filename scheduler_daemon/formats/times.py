@@ -9,6 +9,8 @@ def parse_time(text: str) -> int:
         time = datetime.fromisoformat(text.strip().upper())
     except ValueError:
         raise ValueError(f"expected {TIME_FORMAT}, got {text!r}") from None
+    if not 1970 < time.year < 9999:
+        raise ValueError(f"expected a year from 1971 to 9998, got {text!r}")
     return int(time.replace(tzinfo=time.tzinfo or UTC).timestamp())
 
 

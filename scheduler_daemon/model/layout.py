@@ -105,7 +105,7 @@ class Layout:
         for use in instance.numa or ():
             if not (cell := next((each for each in self.cells if each.id == use.cell), None)):
                 raise ValueError(
-                    f"the instance {instance.uuid} is in the cell {use.cell}, which its node lacks"
+                    f"the instance {instance.uuid} is in the NUMA cell {use.cell}, which its node lacks"
                 )
             pinned = parse_cpus(use.pinned_cpus)
             parts.update(

@@ -1,7 +1,7 @@
 """Daemons claim while an operator changes a reservation, so each change is tried until it holds."""
 
 from scheduler_daemon.engine.policy import Policy
-from scheduler_daemon.engine.reserving import reserve
+from scheduler_daemon.engine.reserving import reserve, revise
 from scheduler_daemon.fleet.planning_view import PlanningView
 from scheduler_daemon.fleet.reserved_rooms import opened
 from scheduler_daemon.formats.typed import suggestion
@@ -21,11 +21,10 @@ _SECONDS = 60
 def create_reservation(store: Store, policy: Policy, wanted: Reservation) -> Reservation:
     """Hold all of its places and return it with them, or raise NoValidHost and hold none."""
     reader, attempts = FeedReader(store, StoreMirror), Attempts(_SECONDS, None)
-    lookup = Lookup(SelectCall(wanted.request).mentioned_instances(), wanted.request.group_uuid)
     with saving(store):
         for attempt in attempts:
             with attempt:
-                locations = reader.catch_up(lookup)
+                locations = reader.catch_up(_lookup(wanted))
                 if (old := reader.copy.reservations.get(wanted.name)) and not old.has_ended(locations.now):
                     raise InvalidInput(f"The reservation {wanted.name!r} exists; delete it first")
                 view = PlanningView(reader.copy, locations)
@@ -42,3 +41,22 @@ def end_reservation(store: Store, name: str) -> None:
                 if name not in stored:
                     raise InvalidInput(f"There is no reservation {name!r}{suggestion(name, stored)}")
                 delete_reservation(store, stored[name])
+
+
+def find_missing_places(store: Store, policy: Policy, name: str) -> int:
+    """Do now what a daemon soon would, and return how many of the reservation's places are still lost."""
+    reader, attempts, lost = FeedReader(store, StoreMirror), Attempts(_SECONDS, None), 0
+    for attempt in attempts:
+        with attempt:
+            reader.catch_up()
+            if old := reader.copy.reservations.get(name):
+                locations = reader.catch_up(_lookup(old))
+                view = PlanningView(reader.copy, locations)
+                new, checks = revise(policy, view, old, attempts.deadline)
+                write_reservation(store, view, old, new, checks)
+                lost = new.count - len(new.places)
+    return lost
+
+
+def _lookup(reservation: Reservation) -> Lookup:
+    return Lookup(SelectCall(reservation.request).mentioned_instances(), reservation.request.group_uuid)

@@ -18,7 +18,8 @@ from scheduler_daemon.store.reservations import delete_reservation, write_reserv
 LOG = logging.getLogger(__name__)
 
 KEEP_SECONDS = 1.0
-_SEARCH_SECONDS = 2  # requests wait meanwhile
+_SEARCH_SECONDS = 1  # requests wait meanwhile
+_SHARE_OF_TIME = 0.1
 
 
 class ReservationKeeper:
@@ -26,11 +27,15 @@ class ReservationKeeper:
 
     def __init__(self, mirror: SharedMirror, policies: PolicyReloader) -> None:
         self._mirror, self._policies = mirror, policies
+        self._rests_until = 0.0
 
     def keep(self) -> None:
+        if (started := time.monotonic()) < self._rests_until:
+            return
         for reservation in [*self._mirror.table.reservations.values()]:
             with suppress(ClaimRefused, SchedulerBusy, InvalidRequest):  # it is looked at again soon
                 self._keep(reservation.name, reservation.request)
+        self._rests_until = started + (time.monotonic() - started) / _SHARE_OF_TIME
 
     def _keep(self, name: str, spec: RequestSpec) -> None:
         store, policy, deadline = (

@@ -54,6 +54,7 @@ class Batch(Struct, omit_defaults=True):
     retired_earlier: list[RetiredNode] = []
     forget: list[tuple[str, str]] = []  # each a node and an instance
     nodes: list[dict[str, Any]] = []
+    owners: dict[str, dict[str, str | bool]] = {}  # by instance, for those on nodes that are left to agents
     flags: dict[str, dict[str, bool | str]] = {}
     claims: list[PendingClaim] = []
     quotas: list[QuotaChange] = []

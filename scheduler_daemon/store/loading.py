@@ -11,6 +11,7 @@ from scheduler_daemon.model.errors import InvalidInput
 from scheduler_daemon.model.fields import derived_uuid
 from scheduler_daemon.model.layout import Layout
 from scheduler_daemon.model.node import Aggregate
+from scheduler_daemon.model.sharing import Owner
 from scheduler_daemon.model.snapshot import FleetSnapshot, NodeEntry
 from scheduler_daemon.model.text import first_few
 from scheduler_daemon.store.aggregates import hosts_of_zoned_nodes, read_aggregates, stored_hosts, to_write
@@ -194,6 +195,8 @@ class _Load:
             stored = (self._facts.get(node, b"").decode(), self._instances.get(node, b"").decode())
             if stored != (report["facts"], report["instances"]) or self._states[node].agent != has_agent:
                 result.changes.append(("replace the node" if node in self._facts else "add the node", node))
+        else:
+            self._add_owners(entry)
         result.nodes += is_written
         result.left_to_agents += not is_written
         if flags := self._stated_flags(entry):
@@ -209,6 +212,11 @@ class _Load:
             elif outcome:
                 batch.claims.append(outcome)
                 result.changes.append((f"claim room on {node} for", instance.uuid))
+
+    def _add_owners(self, entry: NodeEntry) -> None:
+        for each in (*entry.report.instances, *entry.pending):
+            if owner := {key: value for key in Owner._fields if (value := getattr(each, key))}:
+                self._change.batch_for(1).owners[each.uuid] = owner
 
     def _add_boot_records(self, entry: NodeEntry, is_written: bool) -> None:
         """A dump brings back what instances were booted with, even on a node that is left to its agent."""

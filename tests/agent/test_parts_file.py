@@ -37,7 +37,7 @@ def test_a_place_that_the_node_lacks_is_left_out_and_logged_once(new_agent, writ
     write_file(uid("a"), "resources: {VCPU: 1}\nnuma: [{cell: 7, memory_mb: 1}]\npci_devices: []")
     agent.step()
     assert agent.step().instances == [api.Instance(uid("a"), {"VCPU": 1}, pci_devices=[])]
-    assert caplog.text.count("in the cell 7") == 1
+    assert caplog.text.count("in the NUMA cell 7") == 1
 
 
 @pytest.mark.parametrize(

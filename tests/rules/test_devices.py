@@ -35,7 +35,7 @@ def test_how_far_each_policy_reaches(policy, reachable, home):
     if home in reachable:
         assert [use.numa_node for use in place.pci_devices] == [home]
     else:
-        assert place == Misfit("numa", "the cells with room are not near 1 free PCI device (gpu)")
+        assert place == Misfit("numa", "the NUMA cells with room are not near 1 free PCI device (gpu)")
 
 
 @pytest.mark.parametrize(("count", "homes"), [(1, {0}), (2, {0, None}), (3, {0, None, 2})])

@@ -123,7 +123,7 @@ def test_an_instance_is_near_each_network_that_has_a_cell():
     place = placed(guest(extra_specs=hw(numa_nodes=2), network_metadata=networks), layout)
     assert [use.cell for use in place.numa] == [1, 2]
     misfit = placed(guest(extra_specs=hw(numa_nodes=1), network_metadata=networks), layout)
-    assert misfit == Misfit("numa", "the cells with room are not near its networks")
+    assert misfit == Misfit("numa", "the NUMA cells with room are not near its networks")
 
 
 REASONS = {
@@ -132,13 +132,13 @@ REASONS = {
         PINNED | hw(mem_page_size="2MB"),
         ONE,
         {"numa:0:pages2048": 2},
-        "no cell has 4 free dedicated CPUs and 2048 MB in 2 MB pages",
+        "no NUMA cell has 4 free dedicated CPUs and 2048 MB in 2 MB pages",
     ),
     "room in one": (
         hw(numa_nodes=2),
         TWO,
         {"numa:0:vcpus": 3},
-        "fewer than 2 cells have room for 2 shared vCPUs and 1024 MB",
+        "fewer than 2 NUMA cells have room for 2 shared vCPUs and 1024 MB",
     ),
 }
 
@@ -175,4 +175,4 @@ def test_eight_of_sixteen_cells_are_found_near_networks_and_devices(gpus, fits):
 def test_a_search_that_cannot_be_pruned_stops_and_says_so():
     layout = Layout([cell(n) for n in range(16)], [PciPool(**GPU, count=1, numa_node=n) for n in range(16)])
     wanted = guest(8, extra_specs=hw(numa_nodes=8) | {"pci_passthrough:alias": "gpu:5,gpu:4"})
-    assert placed(wanted, layout).reason.startswith("too many sets of cells")
+    assert placed(wanted, layout).reason.startswith("too many sets of NUMA cells")

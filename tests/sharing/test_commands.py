@@ -81,6 +81,7 @@ def test_quotas_reservations_and_preemption_through_the_daemon(deployment, confi
         ("reservation create job --project ml --request FILE --until 2020-01-01", "has passed"),
         ("reservation create job --project other --request FILE", "is for the project 'ml'"),
         ("reservation create \x1b --project ml --request FILE", "printable"),
+        ("reservation create job --project ml --request FILE --until 9999-12-31T23:59-12:00", "a year from"),
         ("reservation delete job", "no reservation"),
     ],
 )
@@ -105,6 +106,8 @@ reservations:
 """)
     assert schedctl("capacity", "--fleet", path, "--vcpus", 1, "--ram", 1)["fits"] == 3
     assert schedctl("plan", "drain", "a", "--fleet", path, status=1)["moves"] == []
+    schedctl("fleet", "load", path)
+    assert schedctl("reservation", "list")[0]["nodes"] == {"b": 1}
 
 
 def test_the_gpu_policy_fills_hosts_one_at_a_time(schedctl, tmp_path, request_file):

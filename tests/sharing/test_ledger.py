@@ -10,6 +10,7 @@ from scheduler_daemon import api
 from scheduler_daemon.fleet.reserved_rooms import lost_places
 from scheduler_daemon.formats.fleet_file import dump_text
 from scheduler_daemon.model.sharing import Account
+from scheduler_daemon.service.reservation_changes import end_reservation
 from scheduler_daemon.store.audit import Audit
 from scheduler_daemon.store.backups import missing_from
 from scheduler_daemon.store.claims import ClaimRefused
@@ -214,3 +215,88 @@ def test_losing_it_stops_scheduling_until_it_is_restored(new_redis, what):
     assert list(missing_from(structs.replace(backup, quotas={}, reservations=[]), backup))
     api.load_fleet(ledger.config, backup)
     assert not has_lost_data(ledger.store)
+
+
+def racked_hosts(ledger):
+    racks = [
+        api.Aggregate(name=name, hosts=[f"{name}1", f"{name}2"], metadata={"rack": name}) for name in "ab"
+    ]
+    ledger.load(aggregates=racks)
+    for name in ("a1", "a2", "b1", "b2"):
+        ledger.agent.report(node(name))
+    return structs.replace(group("affinity"), rules=api.GroupRules(within="rack"))
+
+
+def test_a_group_draws_in_the_rack_of_its_places_though_another_is_free(ledger):
+    racked = racked_hosts(ledger)
+    ledger.reserve("job", "red", spec(8, instance_group=racked), 2)
+    ledger.place(spec(8, preemptible=True, ignore_hosts=["b1", "b2"]), "p", "q")
+    drawing = spec(8, project_id="red", reservation="job", preempt=True, instance_group=racked)
+    assert ledger.place(drawing, "x") + ledger.place(drawing, "y") == ["a1", "a2"]
+
+
+def test_an_unused_rack_of_places_moves_whole_and_places_make_way_for_members(ledger):
+    ledger.reserve("job", "red", spec(8, instance_group=racked_hosts(ledger)), 2)
+    ledger.fall_silent("a1")
+    ledger.keep_reservations()
+    assert ledger.places("job") == ["b1", "b2"]
+    ledger.agent.report(node("a1"))
+    ledger.reserve("apart", "red", apart := spec(instance_group=group(name="apart")), 1)
+    assert ledger.claim(apart, "member", *ledger.places("apart"))
+    ledger.keep_reservations()
+    assert ledger.places("apart") == ["a2"]
+
+
+def test_an_instance_on_a_dead_host_can_be_replaced_and_none_can_outgrow_the_reservation(ledger):
+    for name in "ab":
+        ledger.agent.report(node(name))
+    ledger.reserve("job", "red", spec(4), 1)
+    ledger.place(drawing := spec(4, project_id="red", reservation="job"), "x")
+    ledger.agent.report(node("a", instance("x", 4)))
+    with pytest.raises(api.NoValidHost, match="has 0 VCPU left"):
+        ledger.place(spec(8), "x")
+    ledger.fall_silent("a")
+    ledger.keep_reservations()
+    assert ledger.place(drawing, "y") == ["b"]
+    with pytest.raises(api.NoValidHost, match="left of"):
+        ledger.place(drawing, "z")
+
+
+def test_a_name_that_is_used_again_takes_over_its_instances_or_is_refused(ledger):
+    ledger.load(node("a"))
+    ledger.reserve("job", "red", spec(4), 1)
+    ledger.place(spec(4, project_id="red", reservation="job"), "x")
+    end_reservation(ledger.store, "job")
+    with pytest.raises(api.InvalidInput, match="choose another name"):
+        ledger.reserve("job", "red", spec(2), 1)
+    assert len(ledger.reserve("job", "red", spec(4), 2).places) == 2
+
+
+def test_an_alternate_keeps_the_project_and_a_victim_that_leaves_loses_its_mark(ledger):
+    ledger.load(node("a"), node("b"))
+    ledger.worker.place(api.Context(project_id="red"), api.SelectCall(spec(2), [uid("x")]))
+    assert ledger.claim(spec(2), "x", "b")
+    assert used(ledger, "red") == 2
+    ledger.place(lent := spec(6, preemptible=True, ignore_hosts=["b"]), "victim")
+    assert evicted(ledger, urgent := spec(8, preempt=True), "urgent") == [[uid("victim")]]
+    assert ledger.claim(structs.replace(lent, ignore_hosts=[]), "victim", "b")
+    assert evicted(ledger, urgent, "urgent") == [[]]
+
+
+def test_a_load_restores_the_projects_of_instances_that_an_agent_has_reported_first(new_ledger):
+    ledger, restored = new_ledger(), new_ledger()
+    ledger.agent.report(node("a"))
+    ledger.place(spec(4, project_id="red"), "x")
+    for each in (ledger, restored):
+        each.agent.report(node("a", instance("x", 4)))
+    api.load_fleet(restored.config, ledger.dump())
+    restored.agent.report(node("a", instance("x", 4), instance("y")))
+    assert (used(restored, "red"), Audit(restored.store, {}).findings()) == (4, [])
+
+
+def test_shared_disk_that_a_preemptible_instance_holds_cannot_be_reserved(ledger):
+    ceph = api.Provider(name="ceph", inventory={"DISK_GB": api.Inventory(100)})
+    ledger.load(node("a", disk=0), aggregates=[api.Aggregate(name="all", hosts=["a"], providers=[ceph])])
+    ledger.place(spec(disk=80, preemptible=True), "p")
+    with pytest.raises(api.NoValidHost):
+        ledger.reserve("job", "red", spec(disk=80), 1)

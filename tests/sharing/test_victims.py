@@ -7,6 +7,7 @@ import pytest
 from msgspec import structs
 
 from scheduler_daemon import api
+from scheduler_daemon.analysis.capacity import room_for
 from scheduler_daemon.cli.explain import explain
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.fleet.offline import OfflineFleet
@@ -126,3 +127,32 @@ def test_hosts_that_the_request_cannot_use_lose_nobody():
     snapshot = fleet(*hosts, node("ssd", lent("x", 4), lent("y", 4), traits=["CUSTOM_SSD"]))
     request = spec(8, extra_specs={"trait:CUSTOM_SSD": "required"}, preempt=True)
     assert victims(decided(snapshot, request)) == sorted([uid("x"), uid("y")])
+
+
+def test_a_batch_on_child_providers_evicts_the_one_that_makes_room_for_both():
+    def holder(name, gpu, count):
+        return api.Instance(uid(name), {"VGPU": count}, allocations={gpu: {"VGPU": count}}, preemptible=True)
+
+    gpus = [
+        api.Provider(name=name, inventory={"VGPU": api.Inventory(size)})
+        for name, size in (("x", 2), ("y", 2), ("z", 4))
+    ]
+    snapshot = fleet(node("a", holder("x", "x", 1), holder("y", "y", 1), holder("z", "z", 4), providers=gpus))
+    assert victims(decided(snapshot, spec(extra_specs={"resources:VGPU": "2"}, preempt=True), 2)) == [
+        uid("z")
+    ]
+
+
+def test_a_large_batch_evicts_no_more_than_it_needs():
+    hosts = [
+        node(f"h{each}", *(lent((each, part), 8 // (1 + each % 2)) for part in range(1 + each % 2)))
+        for each in range(60)
+    ]
+    assert len(victims(decided(fleet(*hosts), spec(4, preempt=True), 70))) == 30 + 10
+
+
+def test_capacity_within_a_rack_is_that_of_the_roomiest():
+    racks = [api.Aggregate(name=name, hosts=[*name], metadata={"rack": name}) for name in ("a", "bc")]
+    view = OfflineFleet(fleet(node("a", ram=64 * GB), node("b"), node("c"), aggregates=racks)).view()
+    racked = structs.replace(group("affinity"), rules=api.GroupRules(within="rack"))
+    assert room_for(POLICY, view, spec(8, instance_group=racked)).fits == 2

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler_daemon.engine.preemption.victim_sets import Candidate, Cost, cheapest, total_cost
+from scheduler_daemon.fit.assignment import most_free
 from scheduler_daemon.fit.demand import Demand
 from scheduler_daemon.fleet.column_cache import Aspect, Column, Mask, Rows
 from scheduler_daemon.fleet.fleet import Fleet, ratio_keys_of
@@ -19,7 +20,8 @@ _PLAIN = ("MEMORY_MB", "VCPU", "PCPU", "DISK_GB")
 MOST_STEPS = 5000  # of one node's search
 _STEPS_IN_FLEET, _FEWEST_STEPS = 500_000, 100  # a large fleet's nodes each get fewer
 _COSTS = np.dtype([(name, np.int64) for name in Cost._fields])
-_UNKNOWN, _IMPOSSIBLE = Cost(-1), Cost(2**62)
+_UNKNOWN = Cost(-1)
+IMPOSSIBLE = Cost(2**62)
 
 
 class Evictable(NamedTuple):
@@ -73,23 +75,15 @@ class Estimates:
             asked[_DEVICES] = sum(each.count for each in demand.guest.devices)
         self._asked = {name: amount * count for name, amount in asked.items()}
         self._free = {
-            name: table.free_pci_devices() if name == _DEVICES else self._fleet.pool(name).free
+            name: table.free_pci_devices() if name == _DEVICES else most_free(self._fleet, name)
             for name in asked
         }
 
     def lacking(self, row: int, own: Mapping[str, int] = NOTHING) -> dict[str, int]:
         """Return what the node lacks, for an instance that already holds `own` there."""
-        table, lacking = self._table, {}
+        lacking = {}
         for name, asked in self._asked.items():
             free = self._free[name].item(row) + own.get(name, 0)
-            if name in table.provided_classes:
-                if any(name in each.inventory for each in table.memberships[row].providers.values()):
-                    continue
-                free += sum(
-                    each.inventory[name].limit
-                    for each in table.layouts[row].providers.values()
-                    if name in each.inventory
-                )
             if asked > free and not (own and name == _DEVICES):
                 lacking[name] = asked - free
         return lacking
@@ -130,7 +124,7 @@ def _least_cost(
     sizes: tuple[tuple[Cost, tuple[int, ...]], ...], lacking: tuple[int, ...], steps: int
 ) -> Cost:
     victims = cheapest([Candidate(*size, kind=size) for size in sizes], lacking, steps)
-    return total_cost(victims) if victims else _IMPOSSIBLE
+    return total_cost(victims) if victims else IMPOSSIBLE
 
 
 def cheapest_rows(costs: Column, among: Mask) -> tuple[Cost, Rows] | None:
@@ -139,6 +133,6 @@ def cheapest_rows(costs: Column, among: Mask) -> tuple[Cost, Rows] | None:
     for name in Cost._fields if len(rows) else ():
         values = costs[name][rows]
         rows = rows[values == values.min()]
-    if not len(rows) or (cost := Cost(*costs[rows[0]].tolist())) == _IMPOSSIBLE:
+    if not len(rows) or (cost := Cost(*costs[rows[0]].tolist())) == IMPOSSIBLE:
         return None
     return cost, rows

@@ -13,7 +13,14 @@ from scheduler_daemon.engine.planner import Planner
 from scheduler_daemon.engine.plugins.per_host import PerHostFilter
 from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.engine.preemption.estimates import MOST_STEPS, Estimates, cheapest_rows
-from scheduler_daemon.engine.preemption.victim_sets import Cost, Victims, cheapest, total_cost
+from scheduler_daemon.engine.preemption.victim_sets import (
+    Candidate,
+    Cost,
+    Victims,
+    cheapest,
+    frees_enough,
+    total_cost,
+)
 from scheduler_daemon.engine.ranking import Ranking
 from scheduler_daemon.engine.shortlist import Funnel, Shortlist
 from scheduler_daemon.fleet.column_cache import Mask, Rows
@@ -64,29 +71,55 @@ class NodeSearch:
             each for each in call.instances if each not in inputs.renewing and each not in inputs.running
         )
         self._involved = {*call.mentioned_instances(), *view.locations.members}
-        self.eligible = self._eligible()
+        self.eligible, self.check_deadline = self._eligible(), self._request.check_deadline
 
     def best(self, count: int) -> Trial | None:
         """Return the cheapest way to put `count` more instances on one node."""
-        view, estimates, best = self._view, self.estimates(count), None
-        for tried, (least, row) in enumerate(self._by_least_cost(count, estimates)):
+        best = None
+        for tried, (least, row) in enumerate(self.by_least_cost(count)):
             if best and total_cost(best.victims) <= least:
                 break
-            found = self._best_on(row, count, estimates)
+            found = self.best_on(row, count)
             if found and (not best or total_cost(found.victims) < total_cost(best.victims)):
                 best = found
             if best and total_cost(best.victims) <= least:
                 break
             if tried == _MISSES_BEFORE_SIFTING:  # some rule may be turning down every host, however empty
-                self.eligible &= self._passing(view.emptied(self.eligible))
+                self.eligible &= self._passing(self._view.emptied(self.eligible))
         return best
 
-    def estimates(self, count: int, table: FleetTable | None = None) -> Estimates:
-        return Estimates(
-            self._view if table is None else table, self._policy.ratio_keys, self._request.demand, count
-        )
+    def best_on(self, row: int, count: int) -> Trial | None:
+        trials: dict[Victims, Trial] = {}
 
-    def is_spared(self, row: int, uuid: str) -> bool:
+        def suffices(victims: Victims) -> bool:
+            if victims not in trials:
+                trials[victims] = self.trial(row, victims)
+            return len(trials[victims].placed) >= count
+
+        victims = self.by_sums(row, count)
+        if victims and not suffices(victims):  # sums do not see cells, kinds of device or plugins
+            victims = cheapest(*self._candidates(row, count), _MOST_TRIALS, suffices)
+        return trials[victims] if victims else None
+
+    def by_sums(self, row: int, count: int) -> Victims | None:
+        self.check_deadline()
+        return cheapest(*self._candidates(row, count), MOST_STEPS)
+
+    def could_do(self, row: int, victims: Victims, count: int) -> bool:
+        """Return False only if `count` instances cannot fit on the node with just these victims."""
+        candidates, lacking = self._candidates(row, count)
+        uuids = {each.uuid for each in victims}
+        return frees_enough([each for each in candidates if each.uuid in uuids], lacking)
+
+    def _candidates(self, row: int, count: int) -> tuple[list[Candidate], list[int]]:
+        estimates = self._estimates(self._view, count)
+        lacking = estimates.lacking(row, self._request.own_holdings().get(row, NOTHING))
+        return estimates.candidates(row, lacking, partial(self._is_spared, row)), [*lacking.values()]
+
+    def _estimates(self, table: FleetTable, count: int) -> Estimates:
+        return Estimates(table, self._policy.ratio_keys, self._request.demand, count)
+
+    def _is_spared(self, row: int, uuid: str) -> bool:
         """The call's own group and the instances that it names stay, and so does one that is moving away."""
         claim = self._view.claims.get(uuid)
         return uuid in self._involved or bool(claim and claim.node != self._view.records[row].node)
@@ -118,14 +151,14 @@ class NodeSearch:
         hinted = Fleet(view).is_host(self._request.hosts_of(self._involved))  # their rules need them there
         return funnel.left | hinted
 
-    def _by_least_cost(self, count: int, estimates: Estimates) -> Iterator[tuple[Cost, int]]:
+    def by_least_cost(self, count: int) -> Iterator[tuple[Cost, int]]:
         """Yield rows in the order of what they cost at least, and those that are level by their weight."""
         own = [*self._request.own_holdings()]  # the estimates do not know that it may keep what it has
         yield from ((Cost(), row) for row in own if self.eligible[row])
         left = self.eligible > Fleet(self._view).mask_of(own)
         # What is worked out for the mirror lasts, and the view starts from that.
-        self.estimates(count, self._view.mirror).costs(left, self._request.check_deadline)
-        costs = estimates.costs(left, self._request.check_deadline)
+        self._estimates(self._view.mirror, count).costs(left, self.check_deadline)
+        costs = self._estimates(self._view, count).costs(left, self.check_deadline)
         while level := cheapest_rows(costs, left & self.eligible):
             left[level[1]] = False
             yield from ((level[0], row) for row in self._by_weight(level[1]) if self.eligible[row])
@@ -142,21 +175,3 @@ class NodeSearch:
         ranking = Ranking(hosts.rows, hosts.totals(), self._view.name_order)
         yield (first := ranking.pick(inputs.random, 1, inputs.lost_races > 0 or inputs.is_contended))
         yield from ranking.best(len(rows), without=[first])
-
-    def _best_on(self, row: int, count: int, estimates: Estimates) -> Trial | None:
-        trials: dict[Victims, Trial] = {}
-
-        def suffices(victims: Victims) -> bool:
-            if victims not in trials:
-                trials[victims] = self.trial(row, victims)
-            return len(trials[victims].placed) >= count
-
-        lacking = estimates.lacking(row, self._request.own_holdings().get(row, NOTHING))
-        candidates, amounts = (
-            estimates.candidates(row, lacking, partial(self.is_spared, row)),
-            [*lacking.values()],
-        )
-        victims = cheapest(candidates, amounts, MOST_STEPS)
-        if victims and not suffices(victims):  # sums do not see cells, kinds of device or plugins
-            victims = cheapest(candidates, amounts, _MOST_TRIALS, suffices)
-        return trials[victims] if victims else None

@@ -32,6 +32,10 @@ def total_cost(victims: Iterable[Candidate]) -> Cost:
     return Cost(*map(sum, zip(*(each.cost for each in victims), strict=True)))
 
 
+def frees_enough(victims: Sequence[Candidate], lacking: Sequence[int]) -> bool:
+    return all(sum(each.frees[at] for each in victims) >= amount for at, amount in enumerate(lacking))
+
+
 def cheapest(
     candidates: Sequence[Candidate],
     lacking: Sequence[int],
@@ -44,10 +48,7 @@ def cheapest(
     """
 
     def works(victims: Victims) -> bool:
-        is_enough = all(
-            sum(each.frees[at] for each in victims) >= amount for at, amount in enumerate(lacking)
-        )
-        return bool(victims) and is_enough and (not suffices or suffices(victims))
+        return bool(victims) and frees_enough(victims, lacking) and (not suffices or suffices(victims))
 
     ordered = sorted(candidates, key=lambda each: (each.cost, each.frees), reverse=True)
     if not works(best := tuple(ordered)):

@@ -30,6 +30,25 @@ local function load_node(entry)
   end
 end
 
+-- An agent that has restarted since Redis lost its data no longer knows whose its instances are.
+local function restore_owners(owners)
+  local nodes = {}
+  for uuid in pairs(owners) do
+    for _, node in ipairs(nodes_listing(uuid)) do nodes[node] = true end
+  end
+  for node in pairs(nodes) do
+    local before, instances, changed = listed_on(node), cjson.decode(redis.call('HGET', key('instances'), node)), false
+    for _, listed in ipairs(instances) do
+      if not listed.project_id and listed.preemptible == nil then changed = add_owner(listed, owners[listed.uuid]) or changed end
+    end
+    if changed then
+      local packed = cjson.encode(instances)
+      put('instances', node, packed)
+      replace_instances(node, before, by_uuid(packed))
+    end
+  end
+end
+
 local function set_flags(node, flags)
   if is_retired(node) and flags.disabled == false then
     remove_node(node)
@@ -90,6 +109,7 @@ local function apply_batch(batch)
   end
   for _, pair in ipairs(batch.forget or NONE) do forget_instance(pair[1], pair[2]) end
   for _, entry in ipairs(batch.nodes or NONE) do load_node(entry) end
+  restore_owners(batch.owners or NONE)
   for node, flags in pairs(batch.flags or NONE) do set_flags(node, flags) end
   for _, pending in ipairs(batch.claims or NONE) do load_claim(pending.claim, pending.limits or NONE) end
   for _, change in ipairs(batch.quotas or NONE) do write_quota(change) end

@@ -12,7 +12,7 @@ local function account_refusal(claims, draw)
       if not new.preemptible then
         more[project] = add_all(add_all(more[project] or {}, new.holds or NONE, 1), is_same and old.holds or NONE, -1)
       end
-      if draw and not (is_same and old.reservation == draw.name and #nodes_listing(claim.instance.uuid) > 0) then
+      if draw then
         local was_drawn = is_same and old.reservation == draw.name
         add_all(add_all(more_drawn, new.holds or NONE, 1), was_drawn and old.holds or NONE, -1)
         drawer = project

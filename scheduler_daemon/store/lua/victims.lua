@@ -45,6 +45,7 @@ local function settle_victims()
   ended_evictions = {}
   for uuid in pairs(changed_instances) do
     local mark = get_json('victims', uuid)
-    if mark and #nodes_listing(uuid) == 0 and not get_json('claims', uuid) then forget_victim(uuid, mark.node) end
+    local has_left = mark and not report_of(uuid, mark.node) and (get_json('claims', uuid) or NONE).node ~= mark.node
+    if has_left then forget_victim(uuid, mark.node) end
   end
 end

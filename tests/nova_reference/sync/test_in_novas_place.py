@@ -16,6 +16,7 @@ from scheduler_daemon.store.client import Store
 from scheduler_daemon.store.shadow import read_comparisons
 from scheduler_daemon.store.sync import has_leader
 from tests.builders import spec, uid
+from tests.docs.reader import Reader
 from tests.harness.processes import Process, command_path, run_command, wait_for
 from tests.nova_reference.sync.recorded_cloud import SMALL, provider_uuid
 
@@ -154,3 +155,15 @@ def test_schedctl_checks_the_files_that_the_daemon_would_read(start, deployment)
     home = {**os.environ, "HOME": str(deployment.folder)}
     result = run_command("schedctl", "config", "check", "--nova", env=home)
     assert (result.returncode, "[database] connection is not set" in result.stdout) == (2, True)
+
+
+def test_a_reader_can_follow_the_page_on_switching(start, deployment, cloud, config, closing):
+    def before(command):
+        if command.startswith("schedctl shadow"):
+            reader.run("scheduler-daemon --nova &")  # in nova-scheduler's stead
+            with api.SchedulerClient(config) as client:
+                client.select_destinations(spec(**OWNER), [uid("booted")])
+            wait_for(lambda: read_comparisons(Store(config.settings)))
+
+    closing(closed(reader := Reader(deployment.folder, {"HOME": deployment.folder})))
+    reader.follow("docs/how-to/switch-from-nova-scheduler.md", before)
