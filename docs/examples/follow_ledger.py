@@ -12,7 +12,7 @@ class Claims:
 
     def start_again(self):
         dump = json.loads(subprocess.run(self._dump, capture_output=True, check=True).stdout)
-        self.position, self.dumps = dump["ledger_position"], self.dumps + 1
+        self.position, self.dumps = dump.get("ledger_position", 0), self.dumps + 1
         self.nodes = {
             each["uuid"]: host["node"]
             for host in dump["hosts"]

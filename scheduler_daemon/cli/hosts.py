@@ -221,7 +221,7 @@ def _print_node(live: LiveFleet, row: int, instances: list[tuple[Instance, bool]
             ["Instance", "State", "Flavor", "Holds", "Group", "Place"],
             [
                 (
-                    each.uuid,
+                    f"{each.uuid} {each.name}".strip(),
                     "claimed" if pending else "reported",
                     each.flavor,
                     output.amounts(each.resources),

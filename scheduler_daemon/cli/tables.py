@@ -1,6 +1,7 @@
 """Tables fit the terminal, or 80 columns. No word is ever cut, so a name can be copied or searched for."""
 
 import os
+import re
 import shutil
 import sys
 import textwrap
@@ -39,7 +40,9 @@ def _print(rows: Sequence[Sequence[object]], to_the_right: list[bool], *, has_he
     # rich's own tables take a minute for 100,000 rows.
     room = max(shutil.get_terminal_size((80, 24)).columns, _NARROWEST)
     texts = [[_text(cell, short=False) for cell in row] for row in rows]
-    if _width(widths := _widths(texts)) > room:
+    if _width(widths := _widths(texts)) > room and len(rows) > has_headings:
+        used = [at for at in range(len(widths)) if not has_headings or any(row[at] for row in texts[1:])]
+        rows, to_the_right = [[row[at] for at in used] for row in rows], [to_the_right[at] for at in used]
         texts = [[_text(cell, short=True) for cell in row] for row in rows]
         widths = _narrowed(texts, room, has_headings=has_headings)
     in_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -60,7 +63,7 @@ def _print(rows: Sequence[Sequence[object]], to_the_right: list[bool], *, has_he
             continue
         others = zip(texts[0][len(widths) :], cells[len(widths) :], strict=True)
         if below := [f"{name}: {text}" for name, text in others if text]:
-            print("\n".join("    " + line for line in _wrapped("; ".join(below), room - 4)))
+            print("\n".join("    " + line for line in _packed(below, "; ", room - 4)))
 
 
 def _text(cell: object, *, short: bool) -> str:
@@ -90,8 +93,16 @@ def _narrowed(texts: Sequence[Sequence[str]], room: int, *, has_headings: bool) 
 
 
 def _wrapped(text: str, width: int) -> list[str]:
-    if cell_len(text) <= width:
-        return [text]
-    return textwrap.wrap(
-        text, max(width * len(text) // cell_len(text), 1), break_long_words=False, break_on_hyphens=False
-    )
+    return [text] if cell_len(text) <= width else _packed(re.split("(?<=[,;]) ", text), " ", width)
+
+
+def _packed(phrases: Sequence[str], between: str, width: int) -> list[str]:
+    """Fill lines with whole phrases, and break only a phrase that is longer than a line."""
+    lines: list[str] = []
+    for phrase in phrases:
+        if lines and cell_len(lines[-1] + between + phrase) <= width:
+            lines[-1] += between + phrase
+        else:
+            most = max(width * len(phrase) // max(cell_len(phrase), 1), 1)
+            lines += textwrap.wrap(phrase, most, break_long_words=False, break_on_hyphens=False)
+    return lines

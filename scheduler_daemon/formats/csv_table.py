@@ -6,11 +6,13 @@ import io
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import os_resource_classes
 
 from scheduler_daemon.model.errors import InvalidInput
+from scheduler_daemon.model.text import first_few
 
 NULLS = {"", "null", "\\n", "none", "nat"}  # as MySQL, PostgreSQL and pandas export a missing value
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
@@ -21,6 +23,7 @@ SUMMARY = re.compile(
     re.IGNORECASE,
 )
 _MOST_TITLE_LINES = 20
+_DECIMALS = re.compile(r"[0-9]([.,])([0-9]{1,2}|[0-9]{4,})(?![0-9.,])")
 _TABLE_FRAME = re.compile(r"[-+=\s]*|\([0-9]+ rows?\)|[0-9]+ rows? in set.*")  # as psql and mysql draw it
 
 
@@ -50,24 +53,33 @@ class CsvTable:
         self._header_line, delimiter, self.headings = self._find_header(required, name_of)
         self.header = list(map(name_of, self.headings))  # the columns' names
         self.line = self._header_line  # of the row that was read last
-        body = text[self._lines.tell() :]
+        self._body, self._delimiter = text[self._lines.tell() :], delimiter
         self._reader = csv.reader(self._lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        # Where commas part the cells, a dot is a decimal point. Elsewhere the file must show which is.
-        shown = {
-            mark for mark in ".," if re.search(rf"[0-9]\{mark}([0-9]{{1,2}}|[0-9]{{4,}})(?![0-9])", body)
-        }
-        self._decimal_marks = {"."} if delimiter == "," else shown if len(shown) == 1 else set()
+        self.numeric: Collection[int] = ()  # the columns that hold numbers
 
-    def index_of(self, known: Collection[str], warn: Callable[[str], object] | None) -> dict[str, int]:
-        """Return where these columns are. Others are ignored, unless they seem to be misspelt."""
+    @cached_property
+    def shown_decimal_mark(self) -> str | None:
+        """This is the mark that the file's numbers show to be its decimal point, if they show just one."""
+        rows = csv.reader(io.StringIO(self._body), delimiter=self._delimiter, skipinitialspace=True)
+        cells = {cells[at] for cells in rows for at in self.numeric if at < len(cells)}
+        shown = {found[1] for cell in cells if (found := _DECIMALS.search(cell))}
+        return shown.pop() if len(shown) == 1 else None
+
+    def index_of(
+        self, known: Collection[str], warn: Callable[[str], object] | None, harmless: Collection[str] = ()
+    ) -> dict[str, int]:
+        """Return where these columns are. Others are ignored, unless they misspell one that matters."""
         for name in filter(None, self.header):
             near = difflib.get_close_matches(name, {*known} - {*self.header}, n=1, cutoff=0.7)
             if name in known and self.header.count(name) > 1:
                 raise self.error(f"the column {name} is there twice")
-            if name not in known and near:
+            if name not in known and near and near[0] not in harmless:
                 raise self.error(f"unknown column {name!r}; did you mean {near[0]}?")
             if name not in known and warn:
-                warn(f"{self.path}: ignoring the column {name!r}")
+                warn(
+                    f"{self.path}: ignoring the column {name!r}"
+                    + (f"; did you mean {near[0]}?" if near else "")
+                )
         return {name: self.header.index(name) for name in known if name in self.header}
 
     def resource_classes(self) -> list[str]:
@@ -91,7 +103,10 @@ class CsvTable:
 
     def number(self, name: str, cell: str, expected: str = "a plain number") -> float:
         cell = cell.strip()
-        if GROUPED.fullmatch(cell) and cell[-4] not in self._decimal_marks:
+        # Where commas part the cells, a dot is a decimal point. Elsewhere the file must show which is.
+        if GROUPED.fullmatch(cell) and cell[-4] != (
+            "." if self._delimiter == "," else self.shown_decimal_mark
+        ):
             raise ValueError(
                 f"{name}: {cell!r} can be read in two ways; write it with no thousands separator"
             )
@@ -124,4 +139,5 @@ class CsvTable:
                 nearest = max(nearest, (found, number, header)) if found else nearest
         _, self.line, header = nearest
         missing = ", ".join(name for name in required if name not in header)
-        raise self.error(f"expected the header {','.join(required)}; there is no {missing}")
+        among = f" among {first_few([*filter(None, header)])}" if any(header) else ""
+        raise self.error(f"expected the header {','.join(required)}; there is no {missing}{among}")

@@ -16,7 +16,7 @@ from scheduler_daemon.model.text import first_few
 HOST_COLUMNS = ("host", "zone", "rack")
 INSTANCE_COLUMNS = ("host", "uuid", "name")
 _SIZE_COLUMNS = ("vcpus", "memory_mb", "disk_gb")
-_LEAST_LIKELY_MEMORY_MB = 4096  # if no host has more, the numbers are probably gigabytes
+_LIKELY_HOST_MB, _LIKELY_INSTANCE_MB = 4096, 512  # if no row has as much, the numbers are probably gigabytes
 _RATIO_FLAGS = {"VCPU": "--cpu-ratio", "MEMORY_MB": "--ram-ratio", "DISK_GB": "--disk-ratio"}
 
 Warn = Callable[[str], object]
@@ -44,7 +44,7 @@ def imported_fleet(
     if instances_path:
         _add_instances(instances_path, sheets["instances"].rows(), hosts, warn)
         _warn_of_full_hosts(hosts, rows, ratios, warn)
-    aggregates = _aggregates(hosts_path, rows)
+    aggregates = _aggregates(hosts_path, rows, warn)
     return {**({"aggregates": aggregates} if aggregates else {}), "hosts": [*hosts.values()]}
 
 
@@ -76,15 +76,16 @@ def _hosts(path: str, rows: list[Row], ratios: Mapping[str, float], warn: Warn) 
             for each, total in row.amounts.items()
         }
         hosts[name] = {"host": name, "inventory": inventory}
-    if max(row.amounts["MEMORY_MB"] for row in rows) < _LEAST_LIKELY_MEMORY_MB:
-        warn(
-            f"{path}: no host has {_LEAST_LIKELY_MEMORY_MB} MB. If the numbers are gigabytes,"
-            " end their heading with (GB)"
-        )
+    _warn_of_little_memory(path, rows, _LIKELY_HOST_MB, warn)
     return hosts
 
 
-def _aggregates(path: str, rows: list[Row]) -> list[dict[str, Any]]:
+def _warn_of_little_memory(path: str, rows: list[Row], likely: int, warn: Warn) -> None:
+    if max(row.amounts["MEMORY_MB"] for row in rows) < likely:
+        warn(f"{path}: no row has {likely} MB. If the numbers are gigabytes, end their heading with (GB)")
+
+
+def _aggregates(path: str, rows: list[Row], warn: Warn) -> list[dict[str, Any]]:
     aggregates = []
     for column, key in (("zone", "availability_zone"), ("rack", "rack")):
         members, spellings = defaultdict[str, list[str]](list), dict[str, str]()
@@ -98,6 +99,8 @@ def _aggregates(path: str, rows: list[Row]) -> list[dict[str, Any]]:
             if "," in value or (column == "zone" and ":" in value):
                 raise InvalidInput(f"{path}, line {row.line}: the {column} {value!r} has a comma or a colon")
             members[value].append(row.texts["host"])
+        if members and (others := [row.texts["host"] for row in rows if column not in row.texts]):
+            warn(f"{path}: there is no {column} for {first_few(others)}")
         aggregates += [
             {"name": f"{column}-{value}"[:MAX_NAME], "metadata": {key: value}, "hosts": hosts}
             for value, hosts in members.items()
@@ -116,6 +119,7 @@ def _add_instances(path: str, rows: list[Row], hosts: dict[str, dict[str, Any]],
         raise InvalidInput(
             f"{path}, line {first.line}: the file of hosts has no {first.texts['host']!r}{hint}{more}"
         )
+    _warn_of_little_memory(path, rows, _LIKELY_INSTANCE_MB, warn)
     lines, alike, untracked = dict[str, int](), Counter[str](), defaultdict[str, set[str]](set)
     for row in rows:
         host, name = hosts[row.texts["host"]], row.texts.get("name", "")

@@ -40,6 +40,7 @@ class _Rows:
     def __init__(self, table: CsvTable, warn: Callable[[str], object] | None) -> None:
         self._table, self._classes = table, table.resource_classes()
         self._index = table.index_of([*_COLUMNS, *self._classes], warn)
+        table.numeric = self._index.values()
         self._spare = [index for index, name in enumerate(table.header) if name not in self._index]
         self._fewest = 1 + max(self._index[name] for name in _REQUIRED)
         self._sizes: dict[tuple[str, ...], Size] = {}

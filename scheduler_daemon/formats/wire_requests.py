@@ -66,6 +66,8 @@ def parse_arguments(args: Mapping[str, Any], kind: type[S]) -> S:
 
 
 def parse_select_call(args: Mapping[str, Any]) -> SelectCall:
+    for key in args.keys() - SelectArguments.__struct_fields__:  # `instance_uuid` would claim nothing
+        typed.refuse_unknown_key(key, SelectArguments.__struct_fields__, (), "plain")
     shape = parse_arguments(args, SelectArguments)
     legacy = args.get("spec_obj") is None and args.get("request_spec") is not None
     spec = _parse_legacy_spec(args) if legacy else parse_spec_argument(args)

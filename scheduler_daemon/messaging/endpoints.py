@@ -19,6 +19,7 @@ from scheduler_daemon.model.fields import Name
 from scheduler_daemon.model.node import Aggregate
 from scheduler_daemon.model.request import ReplyTo, RequestSpec, SelectCall
 from scheduler_daemon.model.selection import Selection
+from scheduler_daemon.model.text import printable
 
 LOG = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class Scheduler(Protocol):
 
 
 @contextmanager
-def _serving(wire_context: dict[str, Any]) -> Iterator[Context]:
+def _serving(wire_context: dict[str, Any], *, logs_refusal: bool = False) -> Iterator[Context]:
     """Put the request's id on this thread's log lines, and send errors in the form that callers know."""
     context = Context.from_dict(wire_context)
     RequestContext(
@@ -54,6 +55,8 @@ def _serving(wire_context: dict[str, Any]) -> Iterator[Context]:
             yield context
         return
     except SchedulerError as error:
+        if logs_refusal and isinstance(error, InvalidRequest):
+            LOG.warning("Refused a request: %s", printable(str(error)))
         failure = to_wire(error)
     try:
         raise failure from None
@@ -174,7 +177,7 @@ class ClaimsEndpoint:
         self._scheduler = scheduler
 
     def claim(self, wire_context: dict[str, Any], /, **args: Any) -> bool:
-        with _serving(wire_context) as context:
+        with _serving(wire_context, logs_refusal=True) as context:
             given = wire_requests.parse_arguments(args, wire_requests.ClaimArguments)
             spec, instance, node = (
                 wire_requests.parse_spec_argument(args),
@@ -184,6 +187,6 @@ class ClaimsEndpoint:
             return self._scheduler.claim(context, spec, instance, node, given.leads_group)
 
     def release(self, wire_context: dict[str, Any], /, **args: Any) -> None:
-        with _serving(wire_context) as context:
+        with _serving(wire_context, logs_refusal=True) as context:
             uuids = wire_requests.parse_arguments(args, wire_requests.ReleaseArguments).instance_uuids
             self._scheduler.release(context, [uuid.lower() for uuid in uuids])

@@ -4,7 +4,8 @@ import copy
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,12 +15,14 @@ from kombu.entity import Queue
 from oslo_context.context import RequestContext
 from oslo_messaging._drivers import amqpdriver, impl_rabbit
 from oslo_messaging._drivers.common import serialize_msg, serialize_remote_exception
+from oslo_messaging.rpc.dispatcher import ExpectedException
 from oslo_messaging.rpc.server import RPCServer
 from oslo_messaging.transport import NotificationTransport
 from oslo_utils.excutils import forever_retry_uncaught_exceptions
 
 from scheduler_daemon.messaging.failover import switch_to_a_live_broker
 from scheduler_daemon.messaging.screening import Screen
+from scheduler_daemon.model.text import printable
 
 LOG = logging.getLogger(__name__)
 
@@ -167,6 +170,31 @@ def send_stamped(transport: Any, message: Stamped) -> None:
     transport._send_notification(oslo_messaging.Target(topic=message.topic), *message[1:], retry=-1)
 
 
+@contextmanager
+def _spare_channel(transport: Any) -> Iterator[Any]:
+    """Open a channel on a pooled connection, so that an error closes none that oslo.messaging uses."""
+    with (
+        transport._driver._get_connection(retry=0) as pooled,
+        pooled.connection._connection_lock,
+        pooled.connection.connection.channel() as channel,
+    ):
+        yield channel
+
+
+def drop_oldest(transport: Any, queue: str) -> None:
+    with _spare_channel(transport) as channel:
+        channel.basic_get(queue, no_ack=True)
+
+
+def _dispatch_quietly(dispatch: Callable[[Any], Any], message: Any) -> Any:
+    """A method or a version that we lack is the caller's mistake, and needs no traceback."""
+    try:
+        return dispatch(message)
+    except oslo_messaging.RPCDispatcherError as error:
+        LOG.warning("Refused a message; check its method, version and namespace: %s", printable(str(error)))
+        raise ExpectedException() from None
+
+
 def _refuse_heartbeat() -> None:
     raise ConnectionError("the call has been answered")
 
@@ -185,6 +213,7 @@ class PacedServer(RPCServer):  # type: ignore[misc]
 
     def _create_listener(self) -> Any:
         listener = super()._create_listener()
+        self.dispatcher.dispatch = partial(_dispatch_quietly, self.dispatcher.dispatch)
         self._polling = threading.Lock()
         self._in_hand: dict[int, float] = {}  # by thread, when its request was taken
         self._poller = listener._poll_style_listener
@@ -205,7 +234,7 @@ class PacedServer(RPCServer):  # type: ignore[misc]
 
         def receive(consumer: Any, deliver: Callable[[Any], None], raw: Any) -> None:
             message = consumer.queue.channel.message_to_python(raw)
-            if not screen.admits(message.body or b"", message.properties.get("reply_to")):
+            if not screen.admits(message.body or b"", {**message.headers, **message.properties}):
                 message.ack()
                 return
             if isinstance(raw, amqp.Message):  # plain clients often leave these out
@@ -216,11 +245,7 @@ class PacedServer(RPCServer):  # type: ignore[misc]
             consumer._callback = partial(receive, consumer, consumer._callback)
 
     def _look_for_queue(self, name: str) -> None:
-        with (
-            self.transport._driver._get_connection(retry=0) as pooled,
-            pooled.connection._connection_lock,
-            pooled.connection.connection.channel() as channel,
-        ):
+        with _spare_channel(self.transport) as channel:
             channel.queue_declare(name, passive=True)
 
     def _refuse(self, queue: str, msg_id: str | None, error: Exception) -> None:

@@ -18,6 +18,7 @@ from scheduler_daemon.conf.config import Config
 from scheduler_daemon.messaging.hooks import (
     QueueingTransport,
     Stamped,
+    drop_oldest,
     flush_kafka,
     report_kafkas_losses,
     send_stamped,
@@ -25,6 +26,7 @@ from scheduler_daemon.messaging.hooks import (
 from scheduler_daemon.messaging.notifications import Notifiers
 from scheduler_daemon.messaging.queues import abandoned_queues
 from scheduler_daemon.messaging.transport import notification_transport, with_timeout
+from scheduler_daemon.model.errors import SchedulerUnavailable
 from scheduler_daemon.model.text import mask_passwords, printable
 from scheduler_daemon.monitoring.tally import Tally
 
@@ -52,15 +54,15 @@ class Sender:
     def notifiers_into(self, put: Callable[[Stamped], None]) -> Notifiers:
         return Notifiers(self._config, QueueingTransport(self._transport, put))
 
-    def send(self, message: Stamped) -> None:
-        """Send from this thread, waiting for the broker if it is away."""
-        if self._is_abandoned(topic := message.topic):
-            self._drop(f"nothing consumes {topic}, which has reached [notifications] max_unread")
-            return
+    def send_now(self, message: Stamped) -> None:
+        """Send from this thread, or raise SchedulerUnavailable. Even `max_unread` does not hold it back."""
         try:
+            if self._is_abandoned(message.topic):  # other queues may be bound to the topic
+                drop_oldest(self._transport, message.topic)
+                self._drop(f"nothing consumes {message.topic}, so its oldest make way for ledger events")
             send_stamped(self._transport, message)
         except Exception as error:
-            self._drop(f"{topic}: {type(error).__name__}: {error}")
+            raise SchedulerUnavailable(f"The broker is unavailable: {type(error).__name__}") from None
 
     def put(self, message: Stamped) -> None:
         if (waiting := self._waiting.setdefault(message.topic, new := _Queue())) is new:
@@ -87,7 +89,13 @@ class Sender:
 
     def _send_all(self, topic: str) -> None:
         for message in iter(self._waiting[topic].get, None):
-            self.send(message)
+            if self._is_abandoned(topic):
+                self._drop(f"nothing consumes {topic}, which has reached [notifications] max_unread")
+                continue
+            try:
+                send_stamped(self._transport, message)
+            except Exception as error:
+                self._drop(f"{topic}: {type(error).__name__}: {error}")
 
     def _is_abandoned(self, topic: str) -> bool:
         if time.monotonic() >= self._next_look:

@@ -1,8 +1,9 @@
 """A request that is malformed, or whose answer could reach nobody, is dropped before it claims anything."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
 import amqp
 from cachetools import TTLCache
@@ -25,8 +26,8 @@ class Screen:
         self._ask, self._refuse = ask, refuse
         self._existing = TTLCache[str, bool](_QUEUES_REMEMBERED, _SECONDS_REMEMBERED)
 
-    def admits(self, body: bytes | str, reply_to: str | None) -> bool:
-        problem, queue, msg_id, request_id = check_message(body, reply_to)
+    def admits(self, body: bytes | str, properties: Mapping[str, Any]) -> bool:
+        problem, queue, msg_id, request_id = check_message(body, properties)
         is_heard = bool(queue) and self._exists(queue or "")
         if queue and not (problem or is_heard):
             problem = f"its reply queue {queue!r} does not exist"

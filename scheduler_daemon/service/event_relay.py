@@ -25,9 +25,10 @@ class EventRelay:
     def relay(self) -> None:
         with self._lock:
             while event := self._queue.take(stops=self._is_stopping):
+                self._stamped.clear()
                 self._notifiers.tell(event)
-                while self._stamped:
-                    self._sender.send(self._stamped.pop(0))
+                for message in self._stamped:
+                    self._sender.send_now(message)
                 self._queue.note_sent()
 
     def stop(self) -> None:

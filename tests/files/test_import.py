@@ -98,3 +98,31 @@ def test_overcommit_is_pointed_out_and_can_be_stated(imported):
     assert "2.00 times the VCPU of a" in imported.errors
     assert imported(HOSTS, busy, "--cpu-ratio", "4").nodes[0].report.inventory["VCPU"].limit == 32
     assert imported.errors == ""
+
+
+def test_subtotals_are_left_out(imported):
+    hosts = HOSTS.replace("\nb", "\neast Total,8,16384,\nb") + "west Total,32,65536,\nGrand Total,40,81920,"
+    instances = INSTANCES.replace("\nb", "\na,Subtotal,2,1536\nb")
+    assert imported(hosts, instances) == imported()
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "megabytes"),
+    [
+        ("MemoryGB", ("8", "1"), 8192),
+        ("Memory (TB) total", ("2", "1"), 2 * 1024**2),
+        ("RAM", ("976.562", "1024.5"), 976),
+        ("RAM", ("262,144.00", "1"), 262144),
+        ("RAM", ("1.920 GB", "1,5 GB"), 1920 * 1024),
+        ("RAM", ("1.920 GB", "1 GB"), None),
+        ("RAM", ("976.562", "1"), None),
+    ],
+)
+def test_a_size_is_read_by_its_heading_and_its_column_or_refused(imported, heading, cells, megabytes):
+    hosts = f"host;vcpus;{heading};address\na;8;{cells[0]};10.1.0.5\nb;32;{cells[1]};10.1.0.6\n"
+    fleet = imported(hosts, INSTANCES, "--column", f"hosts.memory_mb={heading}", status=0 if megabytes else 2)
+    assert (
+        fleet.nodes[0].report.inventory["MEMORY_MB"].total == megabytes
+        if megabytes
+        else "two ways" in imported.errors
+    )

@@ -1,14 +1,18 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from docs.examples.follow_ledger import Claims
 from scheduler_daemon import api
+from scheduler_daemon.messaging.notification_sender import Sender
 from scheduler_daemon.model.ledger_events import LedgerReset
+from scheduler_daemon.monitoring.tally import Tally
+from scheduler_daemon.service.event_relay import EventRelay
 from scheduler_daemon.store import hosts as stored_hosts
 from scheduler_daemon.store.ledger_events import EventQueue
 from tests.builders import GB, claims_in, fleet, instance, node, spec, uid
-from tests.harness.processes import command_path, wait_for
+from tests.harness.processes import command_path, free_port, wait_for
 from tests.store.ledger import Ledger
 
 
@@ -29,7 +33,8 @@ def test_every_way_in_which_a_claim_begins_and_ends(ledger):
         ledger.agent.report(node(name))
     ledger.place(spec(), "before events were on")
     ledger.release("before events were on")
-    assert (ledger.dump().ledger_position, told(queue := EventQueue(ledger.store, "one"))) == (None, [])
+    assert ledger.dump().ledger_position is None
+    assert list(map(type, taken(queue := EventQueue(ledger.store, "one")))) == [LedgerReset]
     created = ("ClaimCreated", None, "a")
 
     ledger.place(spec(), "x")
@@ -56,7 +61,7 @@ def test_every_way_in_which_a_claim_begins_and_ends(ledger):
 def test_only_one_worker_sends_and_an_unsent_event_stays(ledger):
     ledger.load(node("a"))
     one, two = EventQueue(ledger.store, "one"), EventQueue(ledger.store, "two")
-    one.take()
+    taken(one)
     ledger.place(spec(), "x", "y")
     first = one.take()
     assert two.take() is None
@@ -69,7 +74,7 @@ def test_only_one_worker_sends_and_an_unsent_event_stays(ledger):
 def test_a_loss_shows_at_once_as_a_reset_and_a_gap(new_redis, loss):
     ledger = Ledger(new_redis().url)
     ledger.load(node("a"))
-    (queue := EventQueue(ledger.store, "one")).take()
+    taken(queue := EventQueue(ledger.store, "one"))
     ledger.place(spec(), "x")
     (last,) = taken(queue)
     ledger.store.redis.flushall() if loss == "everything" else ledger.store.redis.delete(
@@ -82,7 +87,7 @@ def test_a_loss_shows_at_once_as_a_reset_and_a_gap(new_redis, loss):
 def test_two_daemons_send_each_event_once_and_a_consumer_recovers_from_a_gap(
     deployment, config, client, plain
 ):
-    deployment.configure(notifications={"ledger_events": True})
+    deployment.configure(notifications={"ledger_events": True, "max_unread": 1})
     api.load_fleet(config, fleet(node("a", vcpus=99, ram=99 * GB)))
     for _ in range(2):
         deployment.start_daemon()
@@ -102,3 +107,11 @@ def test_two_daemons_send_each_event_once_and_a_consumer_recovers_from_a_gap(
             copy.apply(each["event_type"], each["payload"])
         assert copy.nodes == claims_in(dump)
     assert (whole.dumps, gapped.dumps) == (1, 2)
+
+
+def test_an_event_stays_while_the_broker_is_away(ledger):
+    url = f"rabbit://127.0.0.1:{free_port()}/"
+    config = api.Config(overrides={"DEFAULT": {"transport_url": url}})
+    with closing(Sender(config, Tally())) as sender, pytest.raises(api.SchedulerUnavailable):
+        EventRelay(ledger.store, sender, "worker").relay()
+    assert ledger.store.redis.xlen(ledger.store.key("events")) == 1

@@ -27,6 +27,15 @@ def test_a_message_that_cannot_be_answered_is_logged_and_claims_nothing(deployme
     api.load_fleet(config, fleet(node("a")))
     daemon, address = deployment.start_daemon(), {"_msg_id": "1", "_reply_q": plain.queue}
     for body, properties, cause, is_answered in (
+        ("\ufeff" + envelope(selecting("x")), {}, "byte-order mark", False),
+        (envelope(selecting("x")), {"application_headers": address}, "AMQP property _msg_id", False),
+        (envelope(selecting("x", version="9.0", **address)), {}, "not support RPC version 9.0", True),
+        (
+            envelope(selecting("x", args={"spec_obj": SPEC, "instance_uuid": uid("x")}, **address)),
+            {},
+            "instance_uuids?",
+            True,
+        ),
         ("not json", {}, "not a JSON object", False),
         (json.dumps(selecting("x")), {}, "not in the envelope", False),
         (json.dumps(selecting("x", **address)), {}, "not in the envelope", True),

@@ -56,6 +56,8 @@ class Builder:
             schema |= {"additionalProperties": False} if self.is_file else {}
         elif isinstance(value := schema.get("additionalProperties"), dict) and value == {"type": "string"}:
             value["type"] = _AS_TEXT
+        if self.is_file and schema.get("default") in ([], {}):
+            schema["type"] = [schema["type"], "null"]  # as YAML reads a key with nothing under it
         if self.is_file and schema.get("type") == "string" and "pattern" not in schema:
             schema["type"] = _AS_TEXT
         return schema

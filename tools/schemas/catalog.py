@@ -59,7 +59,7 @@ def _with(schema, required=None, **optional):
 
 
 def _select_arguments(build):
-    _short_spec(build)
+    _short_spec(build)["additionalProperties"] = False  # the daemon refuses those that look misspelt
     spec = any_of(build.of(RequestSpec), nova_object("RequestSpec"), NULL)
     legacy = {"request_spec": {"type": ["object", "null"]}, "filter_properties": {"type": ["object", "null"]}}
     arguments = _with(
@@ -76,7 +76,11 @@ def _requests(build):
     spec = any_of(build.of(RequestSpec), nova_object("RequestSpec"))
     return {
         "envelope": ("The body of every AMQP message", build.fields(Envelope)),
-        "request": ("A call or a cast, inside the envelope", _with(build.fields(Message), **context)),
+        "request": (
+            "A call or a cast, inside the envelope",
+            _with(build.fields(Message), **context)
+            | {"dependentRequired": {"_msg_id": ["_reply_q"], "_reply_q": ["_msg_id"]}},
+        ),
         "request.select_destinations": ("The args of select_destinations", _select_arguments(build)),
         "request.claim": ("The args of claim", _with(build.fields(ClaimArguments), {"spec_obj": spec})),
         "request.release": ("The args of release", build.fields(ReleaseArguments)),

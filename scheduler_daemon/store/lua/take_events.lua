@@ -7,9 +7,7 @@ local ON_WITHOUT_A_SENDER = 60 * 60 * 1000
 local position, claims = meta_number('event_position'), redis.call('HLEN', key('claims'))
 -- A position that starts from the clock is higher than any that Redis may have lost.
 local fresh = math.max(position + 2, now * 1000)
-if not meta.event_position and call.seen == '0' then
-  set_meta('event_position', string.format('%.0f', fresh))
-elseif
+if
   not events_are_on()
   or position < tonumber(call.seen)
   or meta_number('restarted') ~= meta_number('event_restart')
