@@ -84,7 +84,7 @@ def _narrowed(texts: Sequence[Sequence[str]], room: int, *, has_headings: bool) 
     for heading, *cells in zip(*texts, strict=True):
         words = {word for text in {heading, *cells} for word in text.split()}
         unbroken = (min(cell_len(text), _UNBROKEN) for text in (cells if has_headings else (heading, *cells)))
-        least.append(max([*map(cell_len, words), *unbroken], default=0))
+        least.append(max([*map(cell_len, words), *unbroken, min(cell_len(heading), _UNBROKEN // 2)]))
     while has_headings and len(least) > 1 and _width(least) > room:
         del least[-1], widths[-1]
     for _ in range(min(_width(widths) - room, sum(widths) - sum(least))):

@@ -7,12 +7,13 @@ lines after each `$` are what the command must print, where `…` stands for any
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import textwrap
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tests.builders import ROOT
 from tests.harness.processes import wait_for
@@ -49,14 +50,13 @@ class Reader:
         self._output.mkdir()
         own = {"ROOT": ROOT, "MACHINE": self.machine, "BIN": Path(sys.executable).parent, "COLUMNS": 80}
         env = {name: str(value) for name, value in (os.environ | own | environment).items()}
-        self._shell = subprocess.Popen(
-            ["bash"], stdin=subprocess.PIPE, cwd=self.clone, env=env, text=True, start_new_session=True
-        )
+        self._shell = subprocess.Popen(["bash"], stdin=subprocess.PIPE, cwd=self.clone, env=env, text=True)
         self.run(f". {Path(__file__).with_name('stand_ins.sh')}")
 
     def close(self):
-        with suppress(ProcessLookupError):
-            os.killpg(self._shell.pid, signal.SIGKILL)
+        for process in psutil.Process(self._shell.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         self._shell.communicate()
 
     def follow(self, page, before=lambda command: None):
