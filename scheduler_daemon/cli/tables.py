@@ -1,4 +1,4 @@
-"""Tables fit the terminal, or 80 columns. No word is ever cut, so a name can be copied or searched for."""
+"""Tables fit the terminal. No word is ever cut, so a name can be copied or searched for."""
 
 import os
 import re
@@ -44,7 +44,8 @@ def _print(rows: Sequence[Sequence[object]], to_the_right: list[bool], *, has_he
         used = [at for at in range(len(widths)) if not has_headings or any(row[at] for row in texts[1:])]
         rows, to_the_right = [[row[at] for at in used] for row in rows], [to_the_right[at] for at in used]
         texts = [[_text(cell, short=True) for cell in row] for row in rows]
-        widths = _narrowed(texts, room, has_headings=has_headings)
+        may_wrap = sys.stdout.isatty() or "COLUMNS" in os.environ  # a pipe gets a line for each row
+        widths = _narrowed(texts, room, has_headings=has_headings) if may_wrap else _widths(texts)
     in_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     for number, (row, cells) in enumerate(zip(rows, texts, strict=True)):
         for line in zip_longest(*map(_wrapped, cells, widths), fillvalue=""):

@@ -40,7 +40,14 @@ def test_ends_come_before_starts_and_policies_are_compared(tmp_path):
         (5, 0, 0),
     ]
     assert (spread["peak_use"]["VCPU"], stack["peak_use"]["MEMORY_MB"]) == (6 / 8, 3 / 16)
-    assert spread["sizes"][1] == {"vcpus": 4, "memory_mb": 1024, "disk_gb": 0, "requests": 2, "rejected": 1}
+    assert spread["sizes"][1] == {
+        "vcpus": 4,
+        "memory_mb": 1024,
+        "disk_gb": 0,
+        "resources": {},
+        "requests": 2,
+        "rejected": 1,
+    }
 
 
 def test_the_synthetic_workload_is_seeded_labelled_and_charted(tmp_path):

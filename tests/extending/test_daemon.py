@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import oslo_messaging
 import pytest
+from msgspec.structs import replace
 
 from scheduler_daemon.api import (
     Config,
@@ -148,7 +149,9 @@ def test_what_plugins_see_change_and_break(cloud):
         with pytest.raises(PluginError, match=f"Fragile failed: {problem}"):
             cloud.place(request(hints=hint))
     (claimed,) = [each for node in dump_fleet(cloud.config).nodes for each in node.pending]
-    assert claimed == call.spec.instance(call.instances[0], {"VCPU": 2, "MEMORY_MB": 4096})
+    assert claimed == replace(
+        call.spec.instance(call.instances[0], {"VCPU": 2, "MEMORY_MB": 4096}), project_id="p"
+    )
     assert cloud.choices(request(availability_zone="west")) == "c"
     assert cloud.place(example_request("forced-node")) == "d"
 

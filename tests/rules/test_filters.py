@@ -178,7 +178,7 @@ def test_a_failure_counts_hosts_and_names_none(given):
 def test_no_built_in_filter_goes_untested():
     ratios = [f"{form}{name}" for name, *_ in RATIO_FILTERS for form in ("", "Aggregate")]
     apart = ["RetryFilter", "RequestedAggregatesFilter", *ratios, *PASS_EVERY_HOST]
-    apart += ["ProvidersFilter", "ServerGroupSpreadFilter"]  # on the real store
+    apart += ["ProvidersFilter", "ServerGroupSpreadFilter", "ServerGroupWithinFilter"]  # on the real store
     assert {given.rule for given in CASES} | set(apart) >= catalog.FILTERS.keys()
 
 

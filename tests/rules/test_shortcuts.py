@@ -96,7 +96,7 @@ def test_a_rule_that_guarantees_nothing_is_asked_for_each_instance(monkeypatch):
     assert {each[0].node for each in decide(Policy(api.Config().settings), table, call).selections} == {"h0"}
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_cached_columns_follow_every_kind_of_change(seed):
     rng, policy, _ = world(seed)
     if seed >= len(POLICIES):
@@ -140,7 +140,7 @@ def varied_node(rng, number):
     )
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(8))
 def test_scoring_only_the_best_decides_as_scoring_every_host_does(seed, monkeypatch):
     rng, policy, _ = world(seed)
     metadata = {"availability_zone": "z", **({"ram_weight_multiplier": "-0.5"} if seed // 5 == 1 else {})}

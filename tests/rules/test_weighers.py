@@ -5,10 +5,14 @@ from random import Random
 import numpy as np
 import pytest
 
+from scheduler_daemon import api
+from scheduler_daemon.cli.explain import explain
 from scheduler_daemon.engine import catalog
 from scheduler_daemon.engine.deciding import decide
 from scheduler_daemon.engine.decision import DecisionInputs
+from scheduler_daemon.engine.policy import Policy
 from scheduler_daemon.model.context import Context
+from tests.builders import ROOT
 from tests.rules.deciding import (
     call_of,
     decision_of,
@@ -92,6 +96,12 @@ CASES = {
         [0, 0.5, 1],
     ),
     "PackingWeigher": ("packing", [{}, {}, {"inventory": {"VCPU": 16, "DISK_GB": 160}}], {}, [0, 0, 1]),
+    "ScarceResourceWeigher": (
+        "scarce_resource",
+        [{"inventory": {"VGPU": 8, "FPGA": 1}}, {"inventory": {"VGPU": 8}}, {}],
+        {},
+        [0, 0.5, 1],
+    ),
     "RAMStackWeigher": ("ram_stack", sized("MEMORY_MB", 8 * GB, 6 * GB, 4 * GB), {}, [0, 0.5, 1]),
 }
 
@@ -225,3 +235,24 @@ def test_which_hosts_can_be_picked(options, expected):
     picked = {primaries_of(decide(policy, fleet.view(), call_of(), given))[0] for _ in range(60)}
 
     assert picked == expected
+
+
+def test_pci_devices_are_packed_and_kept_from_instances_that_need_none():
+    pool, used = (
+        {"vendor_id": "10de", "product_id": "20b5", "count": 4},
+        [{"vendor_id": "10de", "product_id": "20b5"}],
+    )
+    hosts = {
+        "empty": {"pci_pools": [pool]},
+        "plain": {},
+        "used": {"pci_pools": [pool], "instances": [instance(1, pci_devices=used)]},
+    }
+    alias = '{"name": "gpu", "vendor_id": "10de", "product_id": "20b5"}'
+    policy = Policy(
+        api.Config([ROOT / "etc/policies/gpu.conf"], overrides={"pci": {"alias": [alias]}}).settings
+    )
+    for specs, expected in (
+        ({"pci_passthrough:alias": "gpu:1"}, ["used"] * 3 + ["empty"]),
+        ({}, ["plain"] * 4),
+    ):
+        assert primaries_of(explain(policy, fleet_of(hosts), call_of(specs, count=4))) == expected

@@ -84,8 +84,9 @@ def test_every_recorded_request_gets_the_recorded_reply_and_notifications(daemon
                     expected[0]["payload"],
                     expected[1]["payload"],
                 )
-        assert comparable(sent[: len(expected)]) == expected, name
         uuids = recorded["args"].get("instance_uuids", [])
+        assert [each["payload"].pop("instance_uuids") for each in sent[::2]] == [uuids, uuids]
+        assert comparable(sent[: len(expected)]) == expected, name
         assert set(claims_in(api.dump_fleet(config))) == (set() if recorded["failure"] else set(uuids)), name
         wire.client("1.0", namespace="scheduler_daemon").call({}, "release", instance_uuids=uuids)
     assert not any(secret in daemon.log for secret in SECRETS)

@@ -71,7 +71,7 @@ def test_writes_during_a_paged_load_are_not_lost(ledger):
 
     reader = FeedReader(ledger.store, Disturbed)
     reader.catch_up()
-    assert reader.copy.tables == read_tables(ledger.store)[0]
+    assert reader.copy.tables == read_tables(ledger.store).copy.tables
 
 
 def test_a_reader_that_the_feed_has_left_behind_reloads(ledger):
