@@ -36,6 +36,7 @@ _RETIRED = {
     "use_baremetal_filters",
     "baremetal_enabled_filters",
 }
+_PLACEMENT_DATABASE = "placement_database"  # its options are oslo.db's
 # Nova keeps many other options in these sections, so only a near miss there is worth a word.
 _SHARED_SECTIONS = (DEFAULT, "compute", "pci", "workarounds")
 
@@ -103,6 +104,12 @@ def complaint_about(entry: Entry) -> Complaint | None:
 
 
 def _about_its_section(entry: Entry) -> Complaint | None:
+    if (
+        entry.key == "connection"
+        and entry.section != _PLACEMENT_DATABASE
+        and difflib.get_close_matches(entry.section, [_PLACEMENT_DATABASE], cutoff=0.85)
+    ):
+        return Complaint(f"{entry} is ignored; did you mean the section [{_PLACEMENT_DATABASE}]?")
     sections = {section.lower(): section for section in known_options()}
     if not (near := difflib.get_close_matches(entry.section, sections, n=1, cutoff=0.8)):
         return _misplaced_limit(entry)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scheduler_daemon.analysis.watched_flavors import watched_flavors
+from scheduler_daemon.conf import settings as options
 from scheduler_daemon.conf.config import Config, InvalidOptions, Overrides
 from scheduler_daemon.conf.pairs import parse_address
 from scheduler_daemon.engine.configured_policy import load_policy
@@ -118,6 +119,9 @@ def _check_role(config: Config, role: Role) -> None:
 def role_warnings(config: Config, role: Role) -> list[str]:
     if not role.nova and config.settings.scheduler.discover_hosts_in_cells_interval >= 0:
         return [f"{config.name_of('scheduler', 'discover_hosts_in_cells_interval')} needs the flag --nova"]
+    store = config.settings.store
+    if role.nova and store.url == options.Store().url and not store.sentinels:
+        return ["[store] url is not set, or names this machine; every scheduler must use the same Redis"]
     return []
 
 

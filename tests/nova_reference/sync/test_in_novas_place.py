@@ -167,3 +167,15 @@ def test_a_reader_can_follow_the_page_on_switching(start, deployment, cloud, con
 
     closing(closed(reader := Reader(deployment.folder, {"HOME": deployment.folder})))
     reader.follow("docs/how-to/switch-from-nova-scheduler.md", before)
+
+
+def test_the_check_warns_of_a_misspelt_section_and_of_a_redis_that_is_not_named(start, deployment):
+    text = deployment.config_file.read_text().replace(
+        "[store]", "[placment_database]\nconnection = x\n[other]"
+    )
+    deployment.config_file.write_text(text)
+    printed = run_command(
+        "schedctl", "config", "check", "--nova", env={**os.environ, "HOME": str(deployment.folder)}
+    ).stdout
+    assert "did you mean the section [placement_database]?" in printed
+    assert "[store] url is not set" in printed
