@@ -53,7 +53,7 @@ def test_explain_and_the_daemon_choose_alike_from_the_same_state(deployment, red
     )
     metadata = {"availability_zone": "z", "cpu_allocation_ratio": "2", "ram_weight_multiplier": "3"}
     ledger.load(aggregates=[api.Aggregate(name="z", hosts=[f"h{n}" for n in range(5)], metadata=metadata)])
-    instances, outcomes = list(range(40)), set()
+    instances, ended, outcomes = list(range(40)), set(), set()
 
     def report(name):
         listed = [instance(each, rng.randint(1, 2)) for each in rng.sample(instances, rng.randrange(3))]
@@ -64,14 +64,15 @@ def test_explain_and_the_daemon_choose_alike_from_the_same_state(deployment, red
     with api.Service(ledger.config), api.SchedulerClient(ledger.config) as client:
         for _ in range(60):
             rng.choice([report, report, ledger.agent.remove, ledger.fall_silent])(f"h{rng.randrange(1, 12)}")
-            ledger.end_lease(rng.choice(instances))
-            call = api.SelectCall(
-                random_request(rng, instances),
-                [uid(each) for each in rng.sample(instances, rng.randint(1, 3))],
-            )
+            ended.add(rng.choice(instances))
+            for each in ended:  # one that waited for a silent host would else end at a moment of its own
+                ledger.end_lease(each)
+            asked, booted = random_request(rng, instances), rng.sample(instances, rng.randint(1, 3))
+            call = api.SelectCall(asked, [uid(each) for each in booted])
             expected = explain(ledger.policy, OfflineFleet(ledger.dump()), call)
             try:
                 answer = client.select_destinations(call.spec, call.instance_uuids)
+                ended.difference_update(booted)
             except api.NoValidHost as error:
                 answer = str(error)
             assert answer == (expected.selections or str(expected.failure))

@@ -44,6 +44,15 @@ class Guest(Instance, frozen=True):
     def of(cls, instance: Instance) -> "Guest":
         return cls(*structs.astuple(structs.replace(instance, flavor=GuestFlavor(instance.flavor))))
 
+    # Nova always knows these two, so a plugin would take empty text for their value.
+    @property  # type: ignore[misc]
+    def project_id(self) -> str:
+        return super().project_id or _refuse("this guest's", "project_id")
+
+    @property  # type: ignore[misc]
+    def name(self) -> str:
+        return super().name or _refuse("this guest's", "name")
+
     def __getattr__(self, name: str) -> NoReturn:
         _refuse("a guest's", name)
 

@@ -52,7 +52,7 @@ def test_reserved_pages_are_offered_to_nobody(new_agent, line, pages, memory_mb)
     ("options", "named"),
     [
         ({"reserved_huge_pages": "node:0,size:big,count:2"}, "expected a line like"),
-        ({"reserved_huge_pages": "node:1,size:1GB,count:2"}, "no cell 1"),
+        ({"reserved_huge_pages": "node:1,size:1GB,count:2"}, "no NUMA cell 1"),
         ({"reserved_host_memory_mbs": 4096}, "did you mean"),
     ],
 )

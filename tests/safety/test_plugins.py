@@ -12,6 +12,7 @@ GUEST = api.Instance(uid("a"), {"VCPU": 1}, flavor="m1.gpu", pci_devices=[api.De
 HOST = node(
     "h",
     GUEST,
+    api.Instance(uid("b"), {"VCPU": 1}, project_id="research"),
     numa=[api.NumaCell(id=0, memory_mb=8 * GB, shared_cpus="0-7")],
     pci_pools=[api.PciPool(**GPU, count=3)],
 )
@@ -41,6 +42,7 @@ def read(expression):
         ("guest.flavor == 'm1.gpu' and 'gpu' in guest.flavor", True),
         ("guest.flavor.name, guest.flavor['name']", ("m1.gpu", "m1.gpu")),
         ("[(pool['product_id'], pool['count']) for pool in host.pci_stats.pools]", [("20b5", 2)]),
+        (f"host.instances['{uid('b')}'].project_id", "research"),
         ("getattr(host, 'a_note_of_its_own', None)", None),
     ],
 )
@@ -54,6 +56,8 @@ def test_what_is_known_has_novas_shape(expression, value):
         ("'extra_specs' in guest.flavor", "extra_specs"),
         ("getattr(guest.flavor, 'extra_specs', {})", "extra_specs"),
         ("getattr(guest, 'project_id', None)", "project_id"),
+        ("guest.name", "name"),
+        ("getattr(guest, 'user_id', None)", "user_id"),
         ("host.numa_topology or []", "numa_topology"),
         ("host.pci_stats and host.pci_stats.support_requests([], {})", "support_requests"),
         ("getattr(host, 'allocation_candidates', [])", "allocation_candidates"),

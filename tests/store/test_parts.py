@@ -179,7 +179,7 @@ def test_audit_sees_more_devices_in_use_than_there_are(ledger):
 @pytest.mark.parametrize(
     ("place", "message"),
     [
-        ({"numa": [CellUse(cell=7, memory_mb=1)]}, "the cell 7"),
+        ({"numa": [CellUse(cell=7, memory_mb=1)]}, "the NUMA cell 7"),
         ({"pci_devices": [DeviceUse(vendor_id="1", product_id="2")]}, "match 0 of its node's pools"),
         ({"allocations": {"gpu0": {"VGPU": 1}}}, "exceed its VGPU"),
     ],
