@@ -30,6 +30,12 @@ def skip_loudly(message):
     pytest.skip(message)
 
 
+def pytest_collection_modifyitems(items):
+    """Start the slow files first, so that no process is left to work alone at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 def pytest_terminal_summary(terminalreporter):
     for message in sorted(_missing):
         terminalreporter.write_sep("!", f"TESTS WERE SKIPPED: {message}", red=True, bold=True)

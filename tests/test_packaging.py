@@ -34,6 +34,7 @@ def repository(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("form", ["wheel", "git"])
 def test_an_installed_copy_runs_the_demo_and_the_daemon(repository, deployment, tmp_path, form):

@@ -20,6 +20,7 @@ def _servers_are_installed():
         started(find_program, program)
 
 
+@pytest.mark.slow
 def test_the_promises_hold_through_every_kind_of_fault(tmp_path):
     path = run(tmp_path, requests=600, faults=KINDS_OF_FAULT, seed=1)
     records = read_history(path)

@@ -5,6 +5,7 @@ import pytest
 from tools.fault_run import sharing, sharing_checker
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("redis_server", "rabbit_server")
 def test_the_promises_of_sharing_hold_through_faults(tmp_path):
     checker = sharing.run(tmp_path, requests=500, faults=4, seed=1)

@@ -16,6 +16,7 @@ SAMPLE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_novas_functional_tests_pass_with_our_scheduler():
     command = [sys.executable, "-m", "tools.nova_suite", "--jobs", "1", *SAMPLE]
