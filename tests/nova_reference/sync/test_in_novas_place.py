@@ -165,7 +165,9 @@ def test_a_reader_can_follow_the_page_on_switching(start, deployment, cloud, con
                 client.select_destinations(spec(**OWNER), [uid("booted")])
             wait_for(lambda: read_comparisons(Store(config.settings)))
 
-    closing(closed(reader := Reader(deployment.folder, {"HOME": deployment.folder})))
+    # The reader's own environment lacks Nova's eventlet, which warns when oslo imports it.
+    environment = {"HOME": deployment.folder, "PYTHONWARNINGS": "ignore"}
+    closing(closed(reader := Reader(deployment.folder, environment)))
     reader.follow("docs/how-to/switch-from-nova-scheduler.md", before)
 
 
