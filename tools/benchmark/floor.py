@@ -30,14 +30,14 @@ class FixedReply:
         )
         selections = [[selection] * config.settings.scheduler.max_attempts]
         self._reply = reply_data(selections, as_objects=True)
-        self._context, (spec, _) = api.Context(), workload.request(rng)
+        self._context, (spec, uuid) = api.Context(), workload.request(rng)
         self._messages = []
         notifiers = notifications.Notifiers(config, transport.notification_transport(config))
         # The payloads are made once, so that the floor pays only for sending them.
         recorders = SimpleNamespace(
             **{name: each and self._recorder(each) for name, each in vars(notifiers).items()}
         )
-        events = notifications.RequestEvents(recorders, self._context, spec)
+        events = notifications.RequestEvents(recorders, self._context, spec, [uuid])
         events.start({})
         events.end(selections, 1.0)
 
