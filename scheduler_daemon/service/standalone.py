@@ -95,7 +95,8 @@ class Standalone:
         if not self._applying.acquire(timeout=_TURN_SECONDS):
             raise SchedulerUnavailable("Redis has not yet taken a change of aggregates")
         try:
-            self._apply_parked()
+            if self._may_be_parked:  # else the thread that went before has applied them
+                self._apply_parked()
         finally:
             self._applying.release()
 

@@ -110,6 +110,9 @@ class Worker:
     def start(self) -> None:
         """Load the fleet, and return once requests are being consumed. It waits for a broker that is away."""
         self._keep_up()
+        if isinstance(self._mode, Standalone):
+            with suppress(SchedulerError):  # workers take turns at this, which no request should wait for
+                self._mode.catch_up()
         if self._change_log:
             with suppress(SchedulerError):
                 self._change_log.follow()

@@ -2,11 +2,13 @@
 
 import signal
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from scheduler_daemon import api
 from scheduler_daemon.formats.nova_objects import wrap
+from scheduler_daemon.store.client import Store
 from tests.builders import fleet, instance, node, spec, uid
 from tests.faults.test_redis import Cloud
 from tests.harness.processes import wait_for
@@ -171,6 +173,16 @@ def test_a_cast_taken_during_an_outage_outlives_its_worker(
     deployment.start_daemon()
     with pytest.raises(api.NoValidHost, match="kept for other projects"):
         cloud.place_when_back("a", spec(project_id="other"))
+
+
+def test_a_new_worker_refuses_nothing_while_others_look_for_parked_casts(deployment, config, client):
+    api.load_fleet(config, fleet(node("h1")))
+    store = Store(config.settings)
+    store.redis.set(store.key("applying_casts"), "another worker", ex=7)
+    deployment.start_daemon()
+    with ThreadPoolExecutor() as pool:
+        answers = pool.map(lambda name: client.select_destinations(spec(), [uid(name)]), "abc")
+        assert [answer[0][0].host for answer in answers] == ["h1"] * 3
 
 
 def test_casts_that_keep_coming_are_saved(deployment, new_redis, rabbit_server, closing):
