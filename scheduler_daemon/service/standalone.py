@@ -26,7 +26,7 @@ from scheduler_daemon.store.client import Store
 
 LOG = logging.getLogger(__name__)
 
-_TURN_SECONDS = 1
+_TURN_SECONDS = 1  # only a request waits longer, since a parked cast is safe
 _LOCK_SECONDS = 15  # longer than taking the parked casts can last
 
 
@@ -47,12 +47,13 @@ class Standalone:
         self._waiting: deque[_Cast] = deque()
         self._may_be_parked = True  # by a worker that has since stopped
         self._parking, self._applying = threading.Lock(), threading.Lock()
+        self._last_failure: SchedulerUnavailable | None = None
 
     def chores(self) -> list[Callable[[], None]]:
         return [self.catch_up, UnsavedChanges(self._store).settle]
 
     def prepare(self, policy: Policy, context: Context, call: SelectCall) -> SelectCall:
-        self.catch_up()
+        self.catch_up(policy.settings.scheduler.request_deadline)
         return call
 
     def confirm(self, context: Context, call: SelectCall, decision: Decision, attempts: Attempts) -> None:
@@ -83,8 +84,11 @@ class Standalone:
         """Other workers may be parking casts that this one does not get."""
         self._may_be_parked = True
 
-    def catch_up(self) -> None:
-        """Apply every cast that waits, or raise SchedulerUnavailable."""
+    def catch_up(self, seconds: float = _TURN_SECONDS) -> None:
+        """Apply every cast that waits, or raise SchedulerUnavailable.
+
+        If another thread is doing so, wait for up to `seconds`, and share its success or failure.
+        """
         if not (self._waiting or self._may_be_parked):
             return
         with self._parking:
@@ -92,11 +96,19 @@ class Standalone:
                 self._parked.put(msgspec.json.encode(self._waiting[0]))
                 self._may_be_parked = True
                 self._waiting.popleft()
-        if not self._applying.acquire(timeout=_TURN_SECONDS):
-            raise SchedulerUnavailable("Redis has not yet taken a change of aggregates")
+        earlier_failure = self._last_failure
+        if not self._applying.acquire(timeout=seconds):
+            raise SchedulerUnavailable("Still looking for changes of aggregates that Redis may have missed")
         try:
-            if self._may_be_parked:  # else the thread that went before has applied them
+            if not self._may_be_parked:
+                return
+            if self._last_failure is not earlier_failure:
+                raise SchedulerUnavailable(str(self._last_failure))
+            try:
                 self._apply_parked()
+            except SchedulerUnavailable as error:
+                self._last_failure = error
+                raise
         finally:
             self._applying.release()
 

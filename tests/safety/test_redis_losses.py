@@ -175,14 +175,43 @@ def test_a_cast_taken_during_an_outage_outlives_its_worker(
         cloud.place_when_back("a", spec(project_id="other"))
 
 
-def test_a_new_worker_refuses_nothing_while_others_look_for_parked_casts(deployment, config, client):
-    api.load_fleet(config, fleet(node("h1")))
-    store = Store(config.settings)
-    store.redis.set(store.key("applying_casts"), "another worker", ex=7)
-    deployment.start_daemon()
+def await_tries_for_a_lock(redis):
+    """A worker tries with a SET, up to a hundred times a second, so this spans a few seconds of its wait."""
+
+    def tries():
+        return redis.client.info("commandstats").get("cmdstat_set", {}).get("calls", 0)
+
+    before = tries()
+    wait_for(lambda: tries() > before + 250)
+
+
+def test_a_new_worker_is_ready_only_once_it_has_looked_for_parked_casts(deployment, new_redis):
+    deployment.configure(store={"url": (redis := new_redis()).url})
+    redis.client.set(lock := Store(api.Config([deployment.config_file]).settings).key("applying_casts"), "x")
+    daemon = deployment.start("scheduler-daemon")
+    await_tries_for_a_lock(redis)
+    assert "Ready:" not in daemon.log
+    redis.client.delete(lock)
+    daemon.wait_for_log("Ready:")
+
+
+def test_after_an_outage_requests_wait_while_others_look_for_parked_casts(deployment, new_redis, closing):
+    redis = new_redis("--appendonly", "yes", "--appendfsync", "always")
+    cloud = Cloud(deployment, closing, {"url": redis.url, "recovery_time": 0.001})
+    redis.client.set(lock := Store(cloud.config.settings).key("applying_casts"), "another worker")
+    redis.stop()
+    cloud.daemon.wait_for_log("is unavailable")
+    redis.start()
+    cloud.daemon.wait_for_log("The store is in service")
     with ThreadPoolExecutor() as pool:
-        answers = pool.map(lambda name: client.select_destinations(spec(), [uid(name)]), "abc")
-        assert [answer[0][0].host for answer in answers] == ["h1"] * 3
+        hosts = pool.map(lambda name: cloud.place(name, spec()), "abc")
+        await_tries_for_a_lock(redis)
+        redis.client.delete(lock)
+        assert (
+            len([*hosts])
+            == len([each for n in api.dump_fleet(cloud.config).nodes for each in n.pending])
+            == 3
+        )
 
 
 def test_casts_that_keep_coming_are_saved(deployment, new_redis, rabbit_server, closing):
