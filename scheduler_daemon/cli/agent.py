@@ -24,18 +24,18 @@ def main(argv: list[str] | None = None) -> int:
 
 def _report(arguments: argparse.Namespace) -> int:
     config, systemd = command.read_config(arguments), Systemd()
-    command.log_as_a_service(config, NAME)
-    command.log_warnings(config.warnings())
-    agent = Agent(config)
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, lambda *_: agent.stop())
-    signal.signal(signal.SIGHUP, lambda *_: agent.reload())
-    node = agent.step()
-    totals = ", ".join(f"{inventory.total} {name}" for name, inventory in node.inventory.items())
-    LOG.info(
-        "Ready: reporting %s with %s and %d instances", printable(node.node), totals, len(node.instances)
-    )
-    systemd.tell("READY=1")
-    agent.run(systemd.ping)
-    agent.close()
+    with command.service_log(config, NAME):
+        command.log_warnings(config.warnings())
+        agent = Agent(config)
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, lambda *_: agent.stop())
+        signal.signal(signal.SIGHUP, lambda *_: agent.reload())
+        node = agent.step()
+        totals = ", ".join(f"{inventory.total} {name}" for name, inventory in node.inventory.items())
+        LOG.info(
+            "Ready: reporting %s with %s and %d instances", printable(node.node), totals, len(node.instances)
+        )
+        systemd.tell("READY=1")
+        agent.run(systemd.ping)
+        agent.close()
     return 0

@@ -2,7 +2,8 @@ import argparse
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from scheduler_daemon import __version__
@@ -62,10 +63,18 @@ def read_config(arguments: argparse.Namespace) -> Config:
     return config
 
 
-def log_as_a_service(config: Config, name: str) -> None:
-    warnings = logging_warnings(config)
+@contextmanager
+def service_log(config: Config, name: str) -> Iterator[None]:
+    """Set up logging. An error that ends the service is logged too, if the log is not where it is printed."""
+    warnings, given = logging_warnings(config), config.oslo
     set_up_logging(config, name)
     log_warnings(warnings)
+    try:
+        yield
+    except SchedulerError as error:
+        if given.log_file or given.log_dir or given.use_syslog or given.log_config_append:
+            logging.getLogger(__name__).error("Stopping: %s", printable(str(error)))
+        raise
 
 
 def log_warnings(warnings: Iterable[str]) -> None:

@@ -60,8 +60,8 @@ def _serve(arguments: argparse.Namespace, name: str) -> int:
     config = Config(paths, dirs, overrides)
     config.make_global()
     policies = PolicyReloader(config)
-    command.log_as_a_service(config, name)
-    command.log_warnings([*policies.warnings(), *role_warnings(config, role)])
-    command.log_warnings(check_servers(config, role))
-    Supervisor(policies, role).run()
+    with command.service_log(config, name):
+        command.log_warnings([*policies.warnings(), *role_warnings(config, role)])
+        command.log_warnings(check_servers(config, role))
+        Supervisor(policies, role).run()
     return 0

@@ -27,12 +27,14 @@ def _mirror(arguments: argparse.Namespace) -> int:
     require_extra()
     from scheduler_daemon.openstack.sync import Sync
 
-    command.log_as_a_service(config, NAME)
-    command.log_warnings(config.warnings())
-    sync = Sync(config)
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, lambda *_: sync.stop())
-    signal.signal(signal.SIGHUP, lambda *_: LOG.warning("SIGHUP does nothing; restart to read the config"))
-    systemd.tell("READY=1")  # a copy that stands by makes no pass, so this cannot wait for one
-    sync.run(systemd.ping)
+    with command.service_log(config, NAME):
+        command.log_warnings(config.warnings())
+        sync = Sync(config)
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, lambda *_: sync.stop())
+        signal.signal(
+            signal.SIGHUP, lambda *_: LOG.warning("SIGHUP does nothing; restart to read the config")
+        )
+        systemd.tell("READY=1")  # a copy that stands by makes no pass, so this cannot wait for one
+        sync.run(systemd.ping)
     return 0

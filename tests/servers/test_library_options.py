@@ -8,7 +8,7 @@ import pytest
 from scheduler_daemon import api
 from scheduler_daemon.service.preflight import review_config
 from tests.builders import fleet, node, spec
-from tests.harness.processes import command_path
+from tests.harness.processes import command_path, free_port
 
 RABBIT, NOTIFICATIONS = "[oslo_messaging_rabbit]\n", "[oslo_messaging_notifications]\n"
 
@@ -75,6 +75,17 @@ def test_what_would_not_start_is_refused(tmp_path, monkeypatch, text, named):
     (tmp_path / "a.conf").write_text(text)
     (error,) = review_config(["a.conf"], []).errors
     assert (named in error, "hunter2" in error) == (True, False), error
+
+
+@pytest.mark.parametrize("name", ["scheduler-daemon", "scheduler-agent"])
+def test_the_error_that_ends_a_service_is_in_its_log_file(deployment, tmp_path, name):
+    deployment.configure(
+        DEFAULT={"log_file": tmp_path / "a.log"}, store={"url": f"redis://127.0.0.1:{free_port()}/0"}
+    )
+    result = deployment.run(name)
+    cause = result.stderr.removeprefix(f"{name}: ")
+    assert (result.returncode, "Redis at" in cause) == (3, True)
+    assert (tmp_path / "a.log").read_text().endswith(f"Stopping: {cause}")
 
 
 def test_the_check_creates_no_log_file(tmp_path):
