@@ -33,13 +33,13 @@ def parse_options():
     parser.add_argument(
         "--notifications", choices=("unversioned", "both"), default="unversioned", help="formats"
     )
-    parser.add_argument("--endurance-requests", type=int, default=100_000, metavar="N", help="for that part")
+    parser.add_argument("--endurance-requests", type=int, default=40_000, metavar="N", help="for that part")
     parser.add_argument(
         "--endurance-minutes",
         type=float,
-        default=40,
+        default=80,
         metavar="N",
-        help="spread them out; some records last 30",
+        help="spread them out; some records last an hour",
     )
     parser.add_argument(
         "--nova", action="store_true", help="also run nova-scheduler, in turns of its own; needs MariaDB"
