@@ -104,6 +104,9 @@ def declare_request_queue(config: Config, link: Any) -> None:
         queue(connection.channel()).declare()
 
 
-def delete_queue(link: Any, name: str) -> None:
+def delete_queue_if_unused(link: Any, name: str) -> None:
     with kombu_connection(link) as connection:
-        connection.channel().queue_delete(name)
+        channel = connection.channel()
+        # Quorum queues refuse the broker's own `if_unused`.
+        if not channel.queue_declare(name, passive=True).consumer_count:
+            channel.queue_delete(name)

@@ -11,7 +11,7 @@ import oslo_messaging
 from scheduler_daemon import __version__
 from scheduler_daemon.conf.config import Config
 from scheduler_daemon.messaging import transport
-from scheduler_daemon.messaging.declarations import declare_request_queue, delete_queue
+from scheduler_daemon.messaging.declarations import declare_request_queue, delete_queue_if_unused
 from scheduler_daemon.messaging.endpoints import BaseApiEndpoint, ClaimsEndpoint, NovaEndpoint
 from scheduler_daemon.messaging.hooks import PacedServer
 from scheduler_daemon.messaging.notification_sender import Sender
@@ -104,8 +104,8 @@ class Worker:
         declare_request_queue(self._policies.config, self._transport)
         await_sync(self._store)
         probes.drain()
-        with suppress(Exception):  # nothing is ever sent to it
-            delete_queue(self._transport, f"{own_queue.topic}.{own_queue.server}")
+        with suppress(Exception):  # nothing is ever sent to it, and the last worker to start deletes it
+            delete_queue_if_unused(self._transport, f"{own_queue.topic}.{own_queue.server}")
 
     def start(self) -> None:
         """Load the fleet, and return once requests are being consumed. It waits for a broker that is away."""

@@ -4,7 +4,7 @@ import pytest
 
 from scheduler_daemon import api
 from scheduler_daemon.messaging import transport
-from scheduler_daemon.messaging.declarations import check_for_workers
+from scheduler_daemon.messaging.declarations import check_for_workers, delete_queue_if_unused
 from scheduler_daemon.service.preflight import check_servers
 from tests.builders import fleet, node, spec
 from tests.harness.processes import free_port
@@ -102,3 +102,16 @@ def test_a_nova_cloud_may_ask_for_durable_queues_that_it_never_got(used_with, wi
     check_for_workers(with_options(DURABLE, **cloud))
     with pytest.raises(api.InvalidInput, match="the exchange nova, "):
         check_for_workers(with_options(QUORUM, **cloud))
+
+
+def test_a_queue_is_not_deleted_from_under_another_worker(deployment, config, rabbit_server, request):
+    name, link = deployment.prefix, transport.rpc_transport(config)
+    request.addfinalizer(link.cleanup)
+    with rabbit_server.connection() as other:
+        other.default_channel.queue_declare(name, auto_delete=False)
+        tag = other.default_channel.basic_consume(name)
+        delete_queue_if_unused(link, name)
+        assert rabbit_server.queue_state(name) == (0, 1)
+        other.default_channel.basic_cancel(tag)
+    delete_queue_if_unused(link, name)
+    assert rabbit_server.queue_state(name) is None
