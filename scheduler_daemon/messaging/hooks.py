@@ -28,6 +28,7 @@ LOG = logging.getLogger(__name__)
 
 MESSAGE_ID = "scheduler_message_id"  # added to a call's context; every worker sees the same for one fanout
 
+_ABOVE_STOCK = {"x-priority": 1}
 _IN_ORDER = ("update_aggregates", "delete_aggregate")
 _NO_REQUEST = RequestContext(request_id="-", overwrite=False)
 _POLL_SECONDS = 0.25
@@ -309,3 +310,23 @@ class PacedServer(RPCServer):  # type: ignore[misc]
             while self._poller.incoming:
                 self._answer(self._poller.incoming.pop(0))
         self.wait()
+
+
+class PreferredServer(PacedServer):
+    """The broker gives another server of the topic only the requests that this one has no room for.
+
+    A stock server drops what reaches it while it stops, so it can be stopped safely only beside this one.
+    """
+
+    def _create_listener(self) -> Any:
+        listener = super()._create_listener()
+
+        def declare(consumer: Any, stock: Callable[[Any], None], connection: Any) -> None:
+            stock(connection)  # it makes a new `queue` at each reconnection
+            consumer.queue.consumer_arguments = _ABOVE_STOCK
+
+        for consumer in self._connection._consumers if self._connection else ():
+            if consumer.queue_name == self._target.topic:
+                consumer.queue.consumer_arguments = _ABOVE_STOCK
+                consumer.declare = partial(declare, consumer, consumer.declare)
+        return listener

@@ -13,7 +13,7 @@ from scheduler_daemon.conf.config import Config
 from scheduler_daemon.messaging import transport
 from scheduler_daemon.messaging.declarations import declare_request_queue, delete_queue_if_unused
 from scheduler_daemon.messaging.endpoints import BaseApiEndpoint, ClaimsEndpoint, NovaEndpoint
-from scheduler_daemon.messaging.hooks import PacedServer
+from scheduler_daemon.messaging.hooks import PacedServer, PreferredServer
 from scheduler_daemon.messaging.notification_sender import Sender
 from scheduler_daemon.messaging.parked_casts import ParkedCasts
 from scheduler_daemon.model.errors import SchedulerError
@@ -72,7 +72,7 @@ class Worker:
             self._transport,
             oslo_messaging.Target(topic=transport.TOPIC, server=self._host),
             [NovaEndpoint(manager, self._transport), ClaimsEndpoint(manager), BaseApiEndpoint()],
-            server_cls=PacedServer,
+            server_cls=PreferredServer if config.settings.in_nova_cloud else PacedServer,
         )
         self._trouble: str | None = None
         self._is_stopping = False

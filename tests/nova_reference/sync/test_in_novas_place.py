@@ -88,6 +88,26 @@ def test_it_passes_every_probe_and_serves(start, cloud, config, client):
     assert (daemon.stop(), has_leader(Store(config.settings)), daemon.log.count("Leading")) == (0, False, 1)
 
 
+@pytest.mark.parametrize("has_reconnected", [False, True])
+def test_another_scheduler_gets_requests_only_once_ours_has_stopped(
+    start, client, rabbit_server, has_reconnected
+):
+    (daemon := start()).wait_for_log("Ready: 1 workers")
+    if has_reconnected:
+        rabbit_server.control("close_all_connections", "a test")
+        daemon.wait_for_log("Reconnected")
+        wait_for(lambda: rabbit_server.queue_state("scheduler") == (0, 1))
+    with rabbit_server.connection() as other:
+        taken = []
+        other.default_channel.basic_consume("scheduler", callback=taken.append, no_ack=True)
+        for name in "abcd":
+            assert client.select_destinations(spec(**OWNER), [uid(name)])[0][0].host
+        daemon.stop()
+        client.cast_select_destinations(spec(**OWNER), [uid("e")])
+        other.drain_events(timeout=30)
+    assert [uid("e") in str(each.body) for each in taken] == [True]
+
+
 def test_each_write_to_nova_can_be_turned_off(start, deployment, cloud):
     deployment.configure(
         nova_service={"heartbeat": False}, scheduler={"discover_hosts_in_cells_interval": -1}
