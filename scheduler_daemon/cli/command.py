@@ -65,7 +65,7 @@ def read_config(arguments: argparse.Namespace) -> Config:
 
 @contextmanager
 def service_log(config: Config, name: str) -> Iterator[None]:
-    """Set up logging. An error that ends the service is logged too, if the log is not where it is printed."""
+    """Set up logging, and copy the error that ends the service to its log file or syslog, if it has one."""
     warnings, given = logging_warnings(config), config.oslo
     set_up_logging(config, name)
     log_warnings(warnings)

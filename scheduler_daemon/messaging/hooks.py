@@ -28,7 +28,7 @@ LOG = logging.getLogger(__name__)
 
 MESSAGE_ID = "scheduler_message_id"  # added to a call's context; every worker sees the same for one fanout
 
-_ABOVE_STOCK = {"x-priority": 1}
+_HIGH_PRIORITY = {"x-priority": 1}  # RabbitMQ gives other consumers 0
 _IN_ORDER = ("update_aggregates", "delete_aggregate")
 _NO_REQUEST = RequestContext(request_id="-", overwrite=False)
 _POLL_SECONDS = 0.25
@@ -313,7 +313,7 @@ class PacedServer(RPCServer):  # type: ignore[misc]
 
 
 class PreferredServer(PacedServer):
-    """The broker gives another server of the topic only the requests that this one has no room for.
+    """The broker gives another server of the topic only the requests that this one is too busy to take.
 
     A stock server drops what reaches it while it stops, so it can be stopped safely only beside this one.
     """
@@ -323,10 +323,10 @@ class PreferredServer(PacedServer):
 
         def declare(consumer: Any, stock: Callable[[Any], None], connection: Any) -> None:
             stock(connection)  # it makes a new `queue` at each reconnection
-            consumer.queue.consumer_arguments = _ABOVE_STOCK
+            consumer.queue.consumer_arguments = _HIGH_PRIORITY
 
         for consumer in self._connection._consumers if self._connection else ():
             if consumer.queue_name == self._target.topic:
-                consumer.queue.consumer_arguments = _ABOVE_STOCK
+                consumer.queue.consumer_arguments = _HIGH_PRIORITY
                 consumer.declare = partial(declare, consumer, consumer.declare)
         return listener

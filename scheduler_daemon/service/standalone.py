@@ -26,7 +26,7 @@ from scheduler_daemon.store.client import Store
 
 LOG = logging.getLogger(__name__)
 
-_TURN_SECONDS = 1  # only a request waits longer, since a parked cast is safe
+_TURN_SECONDS = 1  # the wait for another thread's catch-up; a request waits for its deadline instead
 _LOCK_SECONDS = 15  # longer than taking the parked casts can last
 
 

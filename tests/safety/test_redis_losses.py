@@ -207,11 +207,8 @@ def test_after_an_outage_requests_wait_while_others_look_for_parked_casts(deploy
         hosts = pool.map(lambda name: cloud.place(name, spec()), "abc")
         await_tries_for_a_lock(redis)
         redis.client.delete(lock)
-        assert (
-            len([*hosts])
-            == len([each for n in api.dump_fleet(cloud.config).nodes for each in n.pending])
-            == 3
-        )
+        assert len([*hosts]) == 3
+    assert sum(len(entry.pending) for entry in api.dump_fleet(cloud.config).nodes) == 3
 
 
 def test_casts_that_keep_coming_are_saved(deployment, new_redis, rabbit_server, closing):
